@@ -1,0 +1,1 @@
+"""The HTTP service: routes, problems, keys and pages. It never imports torch."""

@@ -1,0 +1,22 @@
+"""How robust a classifier provably is, and how robust it could ever be."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from smoothcert.errors import InputError, SmoothcertError
+
+if TYPE_CHECKING:
+    from smoothcert.client import Client
+    from smoothcert.library import certify, predict, run
+
+__version__ = "0.1.0"
+__all__ = ["Client", "InputError", "SmoothcertError", "certify", "predict", "run"]
+
+# Imported on first use, so that the client starts without torch and the engine without Pydantic.
+_HOMES = {"Client": "client", "certify": "library", "predict": "library", "run": "library"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'smoothcert' has no attribute {name!r}")
+    return getattr(import_module(f"smoothcert.{_HOMES[name]}"), name)

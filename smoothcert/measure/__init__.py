@@ -1,0 +1,1 @@
+"""Measurements on plain torch callables: noise, votes, modulus, attacks and training."""

@@ -1,0 +1,118 @@
+"""The bases of all schemas, and the field types that job kinds share."""
+
+import secrets
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Norm = Literal["l1", "l2", "linf"]
+NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
+Role = Literal["classifier", "generator", "denoiser"]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+Id = Annotated[str, Field(min_length=1, max_length=128)]
+Sigma = Annotated[float, Field(ge=1e-9, le=1e9)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Request(BaseModel):
+    """What a user sends. An unknown field is refused, so that a mistyped one cannot run."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+    )
+
+
+class Record(BaseModel):
+    """What the service answers. An unbounded or undefined figure is null, never infinity."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True)
+
+
+class Citation(NamedTuple):
+    """An upload or an earlier job that a request names, in its field `field`."""
+
+    field: str
+    id: str
+    role: Role | Literal["dataset", "job"]
+
+
+class JobRequest(Request):
+    """What every job has."""
+
+    kind: str
+    seed: int | None = Field(None, ge=0, lt=2**53)
+    """The same seed draws the same noise. Drawn afresh and recorded when absent."""
+    dry_run: bool = False
+    """Give the preflight alone."""
+
+    def seeded(self) -> Self:
+        """This request, with a fresh seed if it has none."""
+        return self if self.seed is not None else self.model_copy(update={"seed": secrets.randbits(53)})
+
+    @property
+    def entropy(self) -> int:
+        """The seed of a request that has been seeded."""
+        if self.seed is None:
+            raise RuntimeError("The request must be seeded before it runs.")
+        return self.seed
+
+    def citations(self) -> list[Citation]:
+        """Every upload and job that this request needs."""
+        raise NotImplementedError
+
+    def check(self, dimension: int | None = None) -> None:
+        """Raise InputError for what the mathematics rules out; `dimension` is an input's size, once known.
+
+        Apart from parsing, since it may import SciPy, which a client should not wait for.
+        """
+
+    def most_draws(self, inputs: int) -> int:
+        """The most forward passes that the job can take on a dataset of this many inputs."""
+        return 0
+
+
+class Select(Request):
+    """Which inputs of the dataset to take."""
+
+    start: int = Field(0, ge=0, le=10**12)
+    step: int = Field(1, ge=1, le=10**12)
+    count: int | None = Field(None, ge=1, le=10**12)
+
+    def indices(self, inputs: int) -> range:
+        return range(self.start, inputs, self.step)[: self.count]
+
+
+class Source(Record):
+    """A file that a job read."""
+
+    id: str
+    name: str
+    sha256: str
+
+
+class Provenance(Record):
+    """What is needed to repeat a job, and to check its figures."""
+
+    request: dict[str, Any]
+    """The request as resolved, with its seed and defaults."""
+    files: dict[str, Source]
+    """By the request's field."""
+    device: str
+    versions: dict[str, str]
+
+
+class Result(Record):
+    """What every job's result has."""
+
+    kind: str
+    notes: list[str] = []
+    """What a reader should know about these figures."""
+    provenance: Provenance | None = None
+    """Always set on a finished job."""
+
+
+class Row(Record):
+    """One line of a job's output."""
+
+    index: int

@@ -1,0 +1,124 @@
+"""The `certify` job."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from smoothcert.schemas.base import Citation, Id, Norm, Probability, Record, Result, Row
+from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
+
+if TYPE_CHECKING:
+    from smoothcert.theory.stopping import Rule
+
+
+class CertifyOptions(SamplingRequest):
+    """How to certify, for any model and σ."""
+
+    dataset: Id
+    norm: Norm = "l2"
+    n: Draws = 100_000
+    """The most draws that estimate one input's vote rate."""
+    n0: Draws = 100
+    """The draws that choose one input's class."""
+    stopping: Literal["adaptive", "fixed"] = "adaptive"
+    """`fixed` takes exactly n draws for every input."""
+    radii: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1, max_length=256)
+    """Decide just these radii, with far fewer draws."""
+    tolerance: float | None = Field(None, gt=0, lt=1)
+    """Without radii: stop when less radius than this is left to gain."""
+    confidence: Probability = 0.95
+    """Of the lower bounds on certified accuracy."""
+
+    @field_validator("radii")
+    @classmethod
+    def _rising(cls, radii: list[float] | None) -> list[float] | None:
+        return radii and sorted({abs(radius) for radius in radii})
+
+    def rule_at(self, sigma: float, dimension: int) -> "Rule":
+        """The stopping rule. Raises InputError if n cannot reach what is asked."""
+        from smoothcert.theory.stopping import make_rule
+
+        return make_rule(
+            self.noise_at(sigma, dimension),
+            norm=self.norm,
+            n=self.n,
+            n0=self.n0,
+            alpha=self.alpha,
+            stopping=self.stopping,
+            radii=tuple(self.radii) if self.radii else None,
+            tolerance=self.tolerance,
+        )
+
+    def citations(self) -> list[Citation]:
+        return [*super().citations(), Citation("dataset", self.dataset, "dataset")]
+
+    def most_draws(self, inputs: int) -> int:
+        return len(self.select.indices(inputs)) * (self.n + self.n0)
+
+
+class CertifyRequest(SmoothingRequest, CertifyOptions):
+    """Certify each input: a radius within which the smoothed classifier keeps its class."""
+
+    kind: Literal["certify"] = "certify"
+
+    def check(self, dimension: int | None = None) -> None:
+        if dimension is not None:
+            self.rule_at(self.sigma, dimension)
+
+
+class CertifyRow(Row):
+    """Certificate: the smoothed class is `prediction` within `radius`, except with probability alpha."""
+
+    label: int | None
+    prediction: int | None
+    """Null where nothing is claimed."""
+    radius: float
+    p_lower: float
+    """The lower confidence bound on the vote rate that `radius` follows from."""
+    votes: int
+    draws: int
+    """Estimation draws taken; `votes` of them were for `candidate`."""
+    candidate: int
+    """The class that selection chose."""
+    selection_draws: int
+    stopped: str
+    """Why sampling ended."""
+    evidence_votes: int | None
+    evidence_draws: int | None
+    """The look that justifies `p_lower`."""
+
+    def certified_at(self, radius: float) -> bool:
+        return self.prediction is not None and self.prediction == self.label and self.radius >= radius
+
+
+class AccuracyPoint(Record):
+    radius: float
+    accuracy: float
+    """The share of all selected inputs that are correct and certified at this radius."""
+    lower_bound: float
+    """On unseen data, at the request's confidence."""
+
+
+class Certification(Record):
+    """The figures of one smoothed classifier on one set of inputs."""
+
+    inputs: int
+    dimension: int
+    certified_accuracy: list[AccuracyPoint] | None
+    """Null without labels."""
+    average_radius: float
+    """Wrong and abstained inputs count as 0."""
+    abstained: int
+    misclassified: int
+    draws: int
+    draws_saved: int
+    """Against n0 + n for every input."""
+    largest_radius: float
+    """What n can reach."""
+
+
+class CertifyResult(Certification, Result):
+    kind: Literal["certify"] = "certify"
+    preflight: Preflight
+    engine: Engine

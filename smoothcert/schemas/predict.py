@@ -1,0 +1,66 @@
+"""The `predict` job."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from smoothcert.errors import InputError
+from smoothcert.schemas.base import Citation, Id, Result, Row
+from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.smoothing import Draws, SmoothingRequest
+
+
+class PredictRequest(SmoothingRequest):
+    """Give the smoothed classifier's class for each input, or abstain."""
+
+    kind: Literal["predict"] = "predict"
+    dataset: Id | None = None
+    inputs: list[list[Any]] | None = Field(None, min_length=1, max_length=1000)
+    """Inputs as nested lists of numbers, in place of a dataset. Images are in [0, 1]."""
+    n: Draws = 1000
+    """The draws for each input."""
+    generator: Id | None = None
+    """Project each noisy input onto this generator's range before classifying it."""
+
+    def citations(self) -> list[Citation]:
+        cited = [Citation("dataset", self.dataset or "", "dataset"), Citation("generator", self.generator or "", "generator")]
+        return [*super().citations(), *(citation for citation in cited if citation.id)]
+
+    def check(self, dimension: int | None = None) -> None:
+        from smoothcert.theory.confidence import draws_needed
+
+        if (self.dataset is None) == (self.inputs is None):
+            raise InputError("Give either dataset or inputs, and not both.", field="dataset")
+        needed = draws_needed(p=0.5, alpha=self.alpha / 2)
+        if self.n < needed:
+            raise InputError(
+                f"n = {self.n} always abstains at alpha = {self.alpha:g}: n must be at least {needed}.", field="n"
+            )
+
+    def most_draws(self, inputs: int) -> int:
+        return len(self.select.indices(len(self.inputs) if self.inputs else inputs)) * self.n
+
+
+class PredictRow(Row):
+    """The smoothed class is `prediction`, except with probability alpha. This is no radius."""
+
+    label: int | None
+    prediction: int | None
+    """Null for an abstention."""
+    votes: int
+    runner_up_votes: int
+    draws: int
+    p_value: float
+
+
+class PredictResult(Result):
+    kind: Literal["predict"] = "predict"
+    inputs: int
+    accuracy: float | None
+    """Abstentions count as wrong. Null without labels."""
+    abstained: int
+    draws: int
+    predictions: list[int | None] | None
+    """The class of each input, when they were given inline."""
+    preflight: Preflight
+    engine: Engine

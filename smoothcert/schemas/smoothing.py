@@ -1,0 +1,47 @@
+"""The fields of every job that runs a smoothed classifier."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from smoothcert.schemas.base import Citation, Id, JobRequest, NoiseName, Select, Sigma
+
+if TYPE_CHECKING:
+    from smoothcert.theory.noise import Noise
+
+Alpha = Annotated[float, Field(ge=1e-12, le=0.5)]
+Draws = Annotated[int, Field(ge=1, le=10**8)]
+
+
+class SamplingRequest(JobRequest):
+    """The noise, the inputs and the confidence; everything but the model and σ."""
+
+    noise: NoiseName = "gaussian"
+    exponent: float | None = Field(None, gt=0, le=1000)
+    """For spherical noise: k in the density exp(-(|z| / λ)^k)."""
+    alpha: Alpha = 0.001
+    """The most probability, for each input, that its answer is false."""
+    select: Select = Select()
+    denoiser: Id | None = None
+    """A model that runs between the noise and the classifier."""
+    value_range: list[float] | None = Field(None, min_length=2, max_length=2)
+    """The range that the images are meant to have, if it is not [0, 1]. σ and radii are in its units."""
+
+    def noise_at(self, sigma: float, dimension: int) -> "Noise":
+        from smoothcert.theory.noise import make_noise
+
+        return make_noise(self.noise, sigma=sigma, dimension=dimension, exponent=self.exponent)
+
+    def citations(self) -> list[Citation]:
+        return [Citation("denoiser", self.denoiser, "denoiser")] if self.denoiser else []
+
+
+class SmoothingRequest(SamplingRequest):
+    """One smoothed classifier."""
+
+    model: Id
+    sigma: Sigma
+    """The noise's standard deviation for each coordinate, in the data's units ([0, 1] for images)."""
+
+    def citations(self) -> list[Citation]:
+        return [Citation("model", self.model, "classifier"), *super().citations()]

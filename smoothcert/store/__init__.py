@@ -1,0 +1,1 @@
+"""Settings, blobs, records and the queue."""

@@ -1,0 +1,1 @@
+"""The mathematics, on NumPy and SciPy alone: confidence, stopping, radii and limits."""

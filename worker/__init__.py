@@ -1,0 +1,1 @@
+"""The queue consumer, its compute process and the job kinds."""

@@ -1,0 +1,56 @@
+"""The three stages of any job. The queue and the in-process loop both go through these."""
+
+import platform
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import scipy
+import torch
+
+from smoothcert import __version__
+from smoothcert.schemas.base import JobRequest, Provenance, Result, Row
+from smoothcert.schemas.preflight import DryRunResult
+from smoothcert.worker.context import Context
+from smoothcert.worker.kind import Kind, Plan, Step
+
+
+def kind_of(request: JobRequest) -> Kind[Any, Any, Any]:
+    kind: Kind[Any, Any, Any] = import_module(f"smoothcert.worker.kinds.{request.kind}").KIND
+    return kind
+
+
+def plan_job(request: JobRequest, context: Context) -> Plan:
+    """The plan of a seeded request. A dry run's has no tasks."""
+    request.check()
+    datasets = [context.resources.dataset(cited.id) for cited in request.citations() if cited.role == "dataset"]
+    inputs = max(map(len, datasets), default=0)
+    context.limits.enforce("job_draws", request.most_draws(inputs), "The number of draws in this job")
+    plan: Plan = kind_of(request).plan(request, context)
+    return plan.model_copy(update={"tasks": 0, "total": 0}) if request.dry_run else plan
+
+
+def run_turn(request: JobRequest, plan: Plan, task: int, state: Any, context: Context) -> Step[Row]:
+    return kind_of(request).run(request, plan, task, state, context)
+
+
+def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context: Context) -> Result:
+    result: Result
+    if request.dry_run:
+        result = DryRunResult(preflight=plan.preflight, estimated_seconds=plan.estimated_seconds)
+    else:
+        result = kind_of(request).summarise(request, plan, rows, context)
+    provenance = Provenance(
+        request=request.model_dump(mode="json", exclude={"inputs"}),
+        files={cited.field: context.resources.source(cited.id) for cited in request.citations() if cited.role != "job"},
+        device=torch.cuda.get_device_name(context.device) if context.device.type == "cuda" else "cpu",
+        versions={
+            "smoothcert": __version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+            "scipy": scipy.__version__,
+        },
+    )
+    return result.model_copy(update={"provenance": provenance, "notes": [*plan.notes, *result.notes]})
