@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+Stopped = Literal["all_draws", "all_radii", "tolerance", "futile", "wrong_class", "unconfirmed"]
+"""Why sampling ended.
+
+- `all_draws`: n draws were taken.
+- `all_radii`: every requested radius passed.
+- `tolerance`: little radius was left to gain.
+- `futile`: the next radius, which is 0 if nothing is certified, would hardly pass within n draws.
+- `wrong_class`: the chosen class is not the label, and is certified at radius 0.
+- `unconfirmed`: the chosen class is not the label, and a short look did not certify it. Not an abstention.
+"""
 
 
 class Look(NamedTuple):
@@ -19,7 +30,7 @@ class Verdict:
     certified: bool
     p_lower: float
     radius: float
-    stopped: str
+    stopped: Stopped
     evidence: Look | None
     """The look that justifies `p_lower`. It may be earlier than the last one taken."""
 

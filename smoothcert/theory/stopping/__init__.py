@@ -1,0 +1,28 @@
+"""Stopping rules: how many draws an input gets, and what its counts then certify."""
+
+from functools import lru_cache
+from typing import Literal
+
+from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.stopping.fixed import FixedRule
+from smoothcert.theory.stopping.protocol import Look, Rule, Stopped, Verdict
+from smoothcert.theory.stopping.reach import check_reach, check_request, largest_radius
+
+__all__ = ["Look", "Rule", "Stopped", "Verdict", "check_request", "largest_radius", "make_rule"]
+
+
+@lru_cache(maxsize=64)
+def make_rule(
+    noise: Noise,
+    *,
+    norm: Norm,
+    n: int,
+    n0: int,
+    alpha: float,
+    stopping: Literal["adaptive", "fixed"],
+    radii: tuple[float, ...] | None,
+    tolerance: float | None,
+) -> Rule:
+    """The rule of one job. Raises InputError if n cannot reach what is asked."""
+    check_reach(noise, norm=norm, n=n, alpha=alpha, radii=radii)
+    return FixedRule(noise, norm, n, n0, alpha)

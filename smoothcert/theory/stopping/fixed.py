@@ -1,0 +1,29 @@
+"""The protocol of Cohen et al. (2019): n0 draws choose the class, and exactly n bound its vote rate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from smoothcert.theory.confidence import lower_bound
+from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.stopping.protocol import Look, Verdict
+
+
+@dataclass(frozen=True)
+class FixedRule:
+    noise: Noise
+    norm: Norm
+    n: int
+    n0: int
+    alpha: float
+
+    def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
+        return self.n0
+
+    def decide(self, looks: Sequence[Look], *, wrong: bool) -> int | Verdict:
+        if not looks:
+            return self.n
+        look = looks[-1]
+        p_lower = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self.alpha))
+        certified = p_lower > 0.5
+        radius = self.noise.radius(p_lower, self.norm) if certified else 0.0
+        return Verdict(certified, p_lower, radius, "all_draws", look)
