@@ -1,0 +1,106 @@
+"""Labels in every form that users keep them, as class numbers."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothcert.errors import InputError
+
+MOST_CLASSES = 2**31
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?([eE][-+]?\d+)?|nan)", re.ASCII | re.IGNORECASE)
+
+Where = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: NDArray[np.int64]
+    names: tuple[str, ...] | None = None
+    numbered: bool = True
+
+
+def read_labels(
+    raw: NDArray[Any], count: int, names: Sequence[str] | None = None, where: Where = "row {}".format
+) -> Labels:
+    """One class for each of `count` inputs, from numbers, names, a column or one-hot rows.
+
+    `names` are the classes in order, if known; `where` words a row's place for a message.
+    """
+    if raw.dtype.kind not in "biufUS":
+        raise InputError(f"The labels are of type {raw.dtype}. Give class numbers, class names or one-hot rows.")
+    if raw.size == count and raw.squeeze().ndim <= 1:
+        raw = raw.reshape(count)
+    elif raw.ndim == 2 and len(raw) == count and raw.dtype.kind in "biuf":
+        raw = _from_one_hot(raw, where)
+    else:
+        raise InputError(f"There are {count:,} inputs, but the labels have shape {raw.shape}. Give one label for each.")
+    if raw.dtype.kind in "US":
+        texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in raw.tolist()]
+        return labels_from_text(texts, names, where)
+    return _from_numbers(raw, names, where)
+
+
+def labels_from_text(texts: Sequence[str], names: Sequence[str] | None, where: Where) -> Labels:
+    """Labels from class names, or from numbers that are written as text."""
+    texts = [text.strip() for text in texts]
+    distinct = set(texts)
+    if "" in distinct:
+        raise InputError(f"The label of {where(texts.index(''))} is empty. Label every input, or none.")
+    numbers = {text for text in distinct if _NUMBER.fullmatch(text)}
+    if names is None or not distinct <= set(names):
+        if numbers == distinct:
+            return _from_numbers(np.array([float(text.replace(",", ".")) for text in texts]), names, where)
+        if names is not None:
+            row = next(row for row, text in enumerate(texts) if text not in names)
+            raise InputError(f"The label of {where(row)} is {texts[row]!r}, which is not in classes.", field="classes")
+        if numbers:
+            row = next(row for row, text in enumerate(texts) if text not in numbers)
+            raise InputError(
+                f"The label of {where(row)} is {texts[row]!r}, but others are numbers, such as {min(numbers)}. "
+                "Correct it, or if all are names, list them in the model's order with the option classes."
+            )
+        _refuse_respellings(distinct)
+    order = tuple(sorted(distinct) if names is None else names)
+    number = {name: index for index, name in enumerate(order)}
+    return Labels(np.array([number[text] for text in texts], np.int64), order, numbered=names is not None)
+
+
+def _refuse_respellings(names: set[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (other := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"The labels {other!r} and {name!r} differ only in case. Spell each class one way, "
+                "or if they are two classes, list all in the model's order with the option classes."
+            )
+
+
+def _from_one_hot(raw: NDArray[Any], where: Where) -> NDArray[Any]:
+    bad = ((raw == 1).sum(axis=1) != 1) | ((raw != 0).sum(axis=1) != 1)
+    if bad.any():
+        raise InputError(
+            f"The labels have shape {raw.shape}, but {where(int(bad.argmax()))} is not one-hot (a single 1 among 0s). "
+            "Give one class for each input; for soft labels, take y.argmax(axis=1)."
+        )
+    return np.asarray(raw.argmax(axis=1))
+
+
+def _from_numbers(raw: NDArray[Any], names: Sequence[str] | None, where: Where) -> Labels:
+    with np.errstate(all="ignore"):
+        numbers = raw.astype(np.float64)
+        bad = ~((numbers >= 0) & (numbers < MOST_CLASSES) & (numbers == np.rint(numbers)))
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"The label of {where(row)} is {numbers[row]:g}. A label is the position of the class among the "
+            "model's outputs: 0, 1, 2 and so on. Write two classes as 0 and 1, and leave out unlabelled inputs."
+        )
+    values = numbers.astype(np.int64)
+    if names is not None and values.max() >= len(names):
+        row = int((values >= len(names)).argmax())
+        raise InputError(f"The label of {where(row)} is {values[row]}, but only {len(names)} classes are named.")
+    return Labels(values, None if names is None else tuple(names))

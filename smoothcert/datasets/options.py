@@ -1,0 +1,34 @@
+"""What a user may say about a sample file, where its content leaves a choice."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from smoothcert.errors import InputError
+
+NO_LABELS = "none"
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    inputs: str | None = None
+    """The array or file that holds the inputs, if its name is not a usual one."""
+    labels: str | None = None
+    """The array, file or CSV column that holds the labels; "none" to read no labels."""
+    split: Literal["train", "validation", "test"] | None = None
+    """Which part to read, of a file that holds several. The default is the test part."""
+    layout: Literal["channels_first", "channels_last"] | None = None
+    """Where the channel axis is, if the shape does not show it."""
+    shape: tuple[int, ...] | None = None
+    """Read each flat row as an image of this shape, such as 28, 28 or 3, 32, 32."""
+    classes: tuple[str, ...] | None = None
+    """The class names in the order of the model's outputs, for labels that are names."""
+    ignore: tuple[str, ...] | None = None
+    """CSV columns that are not features, such as an id."""
+    decimal: Literal["point", "comma"] | None = None
+    """A CSV's decimal mark, if its numbers do not show it."""
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and (not 1 <= len(self.shape) <= 3 or min(self.shape) < 1):
+            raise InputError("shape must be one to three positive numbers, such as 28, 28.", field="shape")
+        if self.classes is not None and len(set(self.classes)) < len(self.classes):
+            raise InputError("classes names a class twice. List each once, in the model's order.", field="classes")

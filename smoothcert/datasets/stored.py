@@ -1,0 +1,78 @@
+"""The form in which datasets are kept, from which a task reads only its own rows.
+
+    info.json    the format version and the DatasetInfo
+    rows.bin     the inputs end to end: rows of one length, or the images' own files
+    labels.bin   one int64 for each input, if there are labels
+    offsets.bin  where each image file starts in rows.bin, and where the last ends, as int64
+
+Numbers are little-endian, and images channels last.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothcert.datasets.dataset import Dataset, ReadRows
+from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.labels import Labels
+from smoothcert.errors import SmoothcertError
+
+FORMAT_VERSION = 1
+INFO, ROWS, LABELS, OFFSETS = "info.json", "rows.bin", "labels.bin", "offsets.bin"
+
+ReadRange = Callable[[str, int, int | None], bytes]
+"""(file name, start, stop) to those bytes of the file. A stop of None is its end."""
+
+
+def finish(folder: Path, info: DatasetInfo, labels: Labels | None) -> None:
+    """Write what goes beside the rows. The description is last, so a folder that has it is whole."""
+    if labels is not None:
+        (folder / LABELS).write_bytes(labels.values.astype("<i8").tobytes())
+    (folder / INFO).write_text(json.dumps({"version": FORMAT_VERSION, **asdict(info)}))
+
+
+def folder_reader(folder: Path) -> ReadRange:
+    def read_range(name: str, start: int, stop: int | None) -> bytes:
+        with (folder / name).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    return read_range
+
+
+def open_dataset(read_range: ReadRange) -> Dataset:
+    """The dataset that `convert` wrote, wherever its files now are."""
+    fields = json.loads(read_range(INFO, 0, None))
+    if (version := fields.pop("version")) != FORMAT_VERSION:
+        raise SmoothcertError(f"The dataset is stored in format {version}; this release reads {FORMAT_VERSION}.")
+    info = DatasetInfo(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
+    labels = None if info.classes is None else np.frombuffer(_exactly(read_range, LABELS, 0, 8 * info.count), "<i8")
+    return Dataset(info, None if labels is None else labels.copy(), _array_rows(read_range, info))
+
+
+def _array_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
+    assert info.shape is not None
+    shape = (*info.shape[1:], info.shape[0])
+    dtype = np.dtype(info.storage).newbyteorder("<")
+    size = math.prod(shape) * dtype.itemsize
+
+    def read(indices: NDArray[np.int64]) -> NDArray[Any]:
+        distinct, order = np.unique(indices, return_inverse=True)
+        runs = np.split(distinct, np.flatnonzero(np.diff(distinct) > 1) + 1)
+        data = b"".join(_exactly(read_range, ROWS, int(run[0]) * size, int(run[-1] + 1) * size) for run in runs)
+        return np.frombuffer(data, dtype).reshape(-1, *shape)[order]
+
+    return read
+
+
+def _exactly(read_range: ReadRange, name: str, start: int, stop: int) -> bytes:
+    data = read_range(name, start, stop)
+    if len(data) != stop - start:
+        raise SmoothcertError(f"The stored dataset is damaged: {name} is cut short. Upload it again.")
+    return data
