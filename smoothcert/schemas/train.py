@@ -1,17 +1,182 @@
 """The `train` job."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from smoothcert.schemas.base import JobRequest, Result, Row
+from pydantic import Field, model_validator
+
+from smoothcert.schemas.base import Citation, Id, JobRequest, NoiseName, Record, Result, Row, Select
+
+Method = Literal["plain", "noise", "consistency", "pgd", "gan"]
+Preset = Literal["short", "wu", "fawzi-svhn", "fawzi-cifar10", "fawzi-dcgan"]
+Optimizer = Literal["adamw", "sgd"]
+Decay = Literal["cosine", "steps", "constant"]
+Augment = Literal["none", "shift", "shift-flip"]
+Normalize = Literal["data", "none", "cifar10", "cifar10-mean", "imagenet", "imagenet-mean", "mnist"]
+
+# A field that the method would ignore is refused, like a mistyped one.
+_READERS: dict[str, tuple[Method, ...]] = {
+    "sigma": ("noise", "consistency", "pgd"),
+    "epsilon": ("pgd",),
+    "attack_steps": ("pgd",),
+    "consistency_weight": ("consistency",),
+    **dict.fromkeys(("normalize", "validation", "holdout"), ("plain", "noise", "consistency", "pgd")),
+}
 
 
 class TrainRequest(JobRequest):
+    """Train a classifier or a generator, from scratch or from an uploaded model."""
+
     kind: Literal["train"] = "train"
+    dataset: Id
+    architecture: str | None = Field(None, min_length=1, max_length=64)
+    """Start from scratch with this, such as `lenet`, `cifar_resnet20` or `dcgan`. It adapts to the data."""
+    model: Id | None = None
+    """Start from this model instead."""
+    name: str | None = Field(None, min_length=1, max_length=128)
+    """Of the new model."""
+    method: Method | None = None
+    """When absent: `gan` for a DCGAN, `pgd` with epsilon, `noise` with sigma, and otherwise `plain`."""
+
+    sigma: float | None = Field(None, ge=0, le=1e9)
+    """The standard deviation of the noise added at every step, in the data's units ([0, 1] for images)."""
+    noise: NoiseName = "gaussian"
+    exponent: float | None = Field(None, gt=0, le=1000)
+    """For spherical noise: k in the density exp(-(|z| / λ)^k)."""
+    consistency_weight: float | None = Field(None, gt=0, le=1000)
+    """For `consistency`: λ, the weight of disagreement between two noisy copies. 10 when absent."""
+    epsilon: float | None = Field(None, gt=0, le=1e9)
+    """For `pgd`: the radius of the attack, in `norm` and in the data's units."""
+    norm: Literal["l2", "linf"] = "l2"
+    attack_steps: int | None = Field(None, ge=1, le=100)
+    """For `pgd`: the attack's steps on each batch."""
+
+    preset: Preset = "short"
+    """The schedule: a short one, or a paper's. Each of the next seven fields overrides its part."""
+    epochs: int | None = Field(None, ge=1, le=10_000)
+    batch_size: int | None = Field(None, ge=2, le=65_536)
+    optimizer: Optimizer | None = None
+    learning_rate: float | None = Field(None, gt=0, le=1e9)
+    """At its peak."""
+    decay: Decay | None = None
+    """`cosine` warms up and then falls to 0; `steps` takes a tenth after each third of the run."""
+    weight_decay: float | None = Field(None, ge=0, le=10)
+    augment: Augment | None = None
+    """For images: move each by up to an eighth of its size, and mirror half of them."""
+
+    normalize: Normalize | None = None
+    """When absent: the starting model's own, or from scratch the data's mean and standard deviation."""
+    size: list[Annotated[int, Field(ge=1, le=4096)]] | None = Field(None, min_length=2, max_length=2)
+    """Bring the images to this height and width."""
+    value_range: list[float] | None = Field(None, min_length=2, max_length=2)
+    """The range that the images are meant to have, if it is not [0, 1]. σ and epsilon are in its units."""
+    select: Select = Select()
+    holdout: int | None = Field(None, ge=0, le=10**9)
+    """How many inputs to keep out of training, to measure accuracy. When absent: a tenth, and at most 1,000."""
+    validation: Id | None = None
+    """A dataset to measure accuracy on, in place of held-out inputs."""
+
+    @property
+    def chosen_method(self) -> Method:
+        if self.method:
+            return self.method
+        if self.preset == "fawzi-dcgan" or (self.architecture or "").startswith("dcgan"):
+            return "gan"
+        if self.epsilon:
+            return "pgd"
+        if self.consistency_weight:
+            return "consistency"
+        return "noise" if self.sigma else "plain"
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        method = self.chosen_method
+        if (self.architecture is None) == (self.model is None):
+            raise ValueError("Give either `architecture`, to start from scratch, or `model`, to fine-tune.")
+        if self.architecture and self.architecture.startswith("dcgan") != (method == "gan"):
+            raise ValueError(
+                f"The method `{method}` cannot train `{self.architecture}`: `gan` and `dcgan` go together."
+            )
+        if self.preset != "short" and (self.preset == "fawzi-dcgan") != (method == "gan"):
+            raise ValueError(f"The preset `{self.preset}` is not for the method `{method}`. Leave it out.")
+        if method in ("noise", "consistency") and not self.sigma:
+            raise ValueError(f"The method `{method}` needs a `sigma` above 0: the one that you will certify at.")
+        if method == "pgd" and not self.epsilon:
+            raise ValueError("The method `pgd` needs `epsilon`, the radius of its attack.")
+        if not self.sigma and (self.noise != "gaussian" or self.exponent):
+            raise ValueError("A choice of noise needs a `sigma` above 0.")
+        if self.validation and self.holdout:
+            raise ValueError("Give either `validation` or `holdout`.")
+        for field, readers in _READERS.items():
+            if getattr(self, field) and method not in readers:
+                raise ValueError(f"The method `{method}` does not use `{field}`. Leave it out, or change `method`.")
+        return self
+
+    def citations(self) -> list[Citation]:
+        cited = [Citation("dataset", self.dataset, "dataset")]
+        if self.model:
+            cited.append(Citation("model", self.model, "generator" if self.chosen_method == "gan" else "classifier"))
+        if self.validation:
+            cited.append(Citation("validation", self.validation, "dataset"))
+        return cited
+
+    def most_draws(self, inputs: int) -> int:
+        return len(self.select.indices(inputs)) * (self.epochs or 1) * (1 + (self.attack_steps or 0))
+
+
+class Recipe(Record):
+    """How a model was trained, with every default filled in."""
+
+    method: Method
+    architecture: str
+    normalization: str
+    sigma: float | None
+    noise: NoiseName | None
+    exponent: float | None
+    consistency_weight: float | None
+    epsilon: float | None
+    norm: Literal["l2", "linf"] | None
+    attack_steps: int | None
+    epochs: int
+    batch_size: int
+    optimizer: Optimizer
+    learning_rate: float
+    momentum: float
+    decay: Decay
+    weight_decay: float
+    augment: Augment
+    inputs: int
+    """Trained on."""
+    held_out: int
+    seed: int
 
 
 class TrainRow(Row):
-    pass
+    """One epoch. Accuracies are the model's own on held-out inputs: estimates, not certificates."""
+
+    epoch: int
+    """From 1."""
+    steps: int
+    """Updates so far."""
+    learning_rate: float
+    """At the epoch's last update."""
+    loss: float
+    """The mean over the epoch's batches; in a GAN, the generator's."""
+    clean_accuracy: float | None = None
+    noisy_accuracy: float | None = None
+    """Under one draw of the noise for each input."""
+    adversarial_accuracy: float | None = None
+    """Under the attack that `pgd` trains against."""
+    discriminator_loss: float | None = None
 
 
 class TrainResult(Result):
     kind: Literal["train"] = "train"
+    model: str
+    """The new model's id."""
+    parameters: int
+    recipe: Recipe
+    last_epoch: TrainRow
+    spread: float | None = None
+    """For a generator: its images' standard deviation over the data's. Near 0, it has collapsed."""
+    samples: str | None = None
+    """For a generator: the name of the job's PNG file of its images."""
