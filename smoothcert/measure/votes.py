@@ -1,0 +1,124 @@
+"""Count a classifier's votes on noisy copies of inputs."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.errors import InputError
+from smoothcert.measure.lanes import run_in_lanes
+from smoothcert.measure.streams import Streams
+
+Classifier = Callable[[torch.Tensor], torch.Tensor]
+
+# The most draws whose classes are held at once, which is why memory does not depend on n.
+MOST_HELD = 2**20
+
+
+class Span(NamedTuple):
+    """Draws number `start` up to `stop` around `x`, from the stream `(phase, index, *detail)`."""
+
+    x: torch.Tensor
+    phase: int
+    input: int
+    start: int
+    stop: int
+    detail: tuple[int, ...] = ()
+
+
+def to_rows(x: torch.Tensor) -> torch.Tensor:
+    """A batch as flat rows. Images are laid out channels last, which is the order that noise is drawn in."""
+    return (x.permute(0, 2, 3, 1) if x.ndim == 4 else x).reshape(len(x), -1)
+
+
+def from_rows(rows: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """The inverse of `to_rows`, as a view."""
+    if len(shape) == 3:
+        return rows.view(-1, *shape[1:], shape[0]).permute(0, 3, 1, 2)
+    return rows.view(-1, *shape)
+
+
+def top_class(logits: torch.Tensor) -> torch.Tensor:
+    """Each row's class, or the number of classes where a logit is not finite: `argmax` would call that class 0."""
+    finite = (logits * 0).sum(1) == 0
+    return torch.where(finite, logits.argmax(1), logits.shape[1])
+
+
+@dataclass(frozen=True)
+class Voter:
+    """The noisy votes of one classifier. Batches mix the spans that are asked for together."""
+
+    classify: Classifier
+    shape: tuple[int, ...]
+    classes: int
+    streams: Streams
+    batch: int
+
+    def __post_init__(self) -> None:
+        if self.classes < 2:
+            raise InputError("A model with one logit would always vote for class 0; it needs two or more.")
+
+    def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
+        """The votes for each class in each span. Raises InputError if any logit is not finite."""
+        counts = np.zeros((len(spans), self.classes + 1), np.int64)
+        for owners, pieces in _portions(spans):
+            counts[owners] += self._count(pieces)
+        if (broken := np.flatnonzero(counts[:, -1])).size:
+            raise InputError(
+                f"The model gave NaN or infinite logits on a noisy copy of input {spans[broken[0]].input}, "
+                "so its class there is undefined.",
+                field="model",
+            )
+        return counts[:, :-1]
+
+    def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
+        device, width = self.streams.device, self.classes + 1
+        centres = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
+        sizes = [span.stop - span.start for span in spans]
+        edges = [0, *accumulate(sizes)]
+        voted = torch.empty(edges[-1], dtype=torch.int64, device=device)
+
+        def run(bounds: tuple[int, int]) -> None:
+            first, last = bounds
+            rows = torch.empty(last - first, math.prod(self.shape), device=device)
+            for number in range(int(np.searchsorted(edges, first, "right")) - 1, int(np.searchsorted(edges, last))):
+                span, low, high = spans[number], max(first, edges[number]), min(last, edges[number + 1])
+                key, start = (span.phase, span.input, *span.detail), span.start + low - edges[number]
+                self.streams.add(centres[number], key, start, out=rows[low - first : high - first])
+            voted[first:last] = top_class(self.classify(from_rows(rows, self.shape)))
+
+        run_in_lanes(run, self._batches(edges[-1]), device)
+        offsets = torch.arange(0, len(spans) * width, width, device=device)
+        voted += offsets.repeat_interleave(torch.tensor(sizes, device=device), output_size=edges[-1])
+        return torch.bincount(voted, minlength=len(spans) * width).view(-1, width).cpu().numpy()
+
+    def _batches(self, draws: int) -> list[tuple[int, int]]:
+        """Full batches, with the CPU's last two evened out so that a lane is not left alone with the end."""
+        if self.streams.device.type == "cuda":
+            return list(pairwise([*range(0, draws, self.batch), draws]))
+        even = draws - draws % (2 * self.batch)
+        return list(pairwise(sorted({*range(0, even + 1, self.batch), (even + draws + 1) // 2, draws})))
+
+
+def _portions(spans: Sequence[Span]) -> Iterator[tuple[list[int], list[Span]]]:
+    """The spans in portions of at most MOST_HELD draws, each piece with the number of its span."""
+    owners: list[int] = []
+    pieces: list[Span] = []
+    room = MOST_HELD
+    for number, span in enumerate(spans):
+        start = span.start
+        while start < span.stop:
+            stop = min(span.stop, start + room)
+            owners.append(number)
+            pieces.append(span._replace(start=start, stop=stop))
+            room, start = room - (stop - start), stop
+            if not room:
+                yield owners, pieces
+                owners, pieces, room = [], [], MOST_HELD
+    if pieces:
+        yield owners, pieces
