@@ -1,0 +1,125 @@
+"""Uploaded models and datasets."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from smoothcert.schemas.base import Precision, Record, Request, Role
+from smoothcert.schemas.problems import Problem
+
+UploadStatus = Literal["pending", "ready", "invalid"]
+Label = Annotated[str, Field(min_length=1, max_length=256)]
+Preset = Literal["none", "cifar10", "cifar10-mean", "imagenet", "imagenet-mean", "mnist"]
+
+
+class UploadOptions(Request):
+    name: Label | None = None
+    """A label for people. Defaults to the id."""
+
+
+class ModelOptions(UploadOptions):
+    """What a model's file does not say."""
+
+    role: Role | None = None
+    """Defaults to the architecture's own role, else `classifier`."""
+    architecture: str | None = Field(None, min_length=1, max_length=128)
+    """Needed only where the keys fit several architectures."""
+    normalize: Preset | None = None
+    """The normaliser that the model was trained behind."""
+    mean: list[float] | None = Field(None, min_length=1, max_length=4096)
+    """For each channel, in place of `normalize`."""
+    std: list[float] | None = Field(None, min_length=1, max_length=4096)
+    precision: Precision = "float32"
+
+    @model_validator(mode="after")
+    def _one_normaliser(self) -> Self:
+        if self.normalize is not None and (self.mean or self.std):
+            raise ValueError("Give either normalize, or mean and std, and not both.")
+        if self.std and min(self.std) <= 0:
+            raise ValueError("Every std must be above 0.")
+        return self
+
+
+class DatasetOptions(UploadOptions):
+    """What a dataset's file does not say."""
+
+    inputs: Label | None = None
+    """The array or file that holds the inputs, if its name is not a usual one."""
+    labels: Label | None = None
+    """The array, file or CSV column that holds the labels; `none` to read no labels."""
+    split: Literal["train", "validation", "test"] | None = None
+    """Which part to read, of a file that holds several. Defaults to the test part."""
+    layout: Literal["channels_first", "channels_last"] | None = None
+    """Where the channel axis is, if the shape does not show it."""
+    shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(None, min_length=1, max_length=3)
+    """Read each flat row as an image of this shape, such as 28, 28."""
+    classes: list[Label] | None = Field(None, min_length=1)
+    """The class names in the order of the model's outputs, for labels that are names."""
+    ignore: list[Label] | None = Field(None, min_length=1)
+    """CSV columns that are not features, such as an id."""
+    decimal: Literal["point", "comma"] | None = None
+    """A CSV's decimal mark, if its numbers do not show it."""
+
+
+class NormalizationInfo(Record):
+    name: str
+    mean: list[float]
+    std: list[float]
+    source: Literal["user", "file", "assumed"]
+
+
+class ModelInfo(Record):
+    """What a worker found in a model's file."""
+
+    role: Role
+    architecture: str
+    parameters: int
+    input_shape: list[int] | None
+    """Null if it takes many."""
+    resizes: bool
+    """Whether the file says how to bring images to size."""
+    normalization: NormalizationInfo
+    precision: Precision
+    recipe: dict[str, Any]
+    """How smoothcert trained it, if it did."""
+
+
+class DatasetInfo(Record):
+    """What a worker found in a dataset's file."""
+
+    format: str
+    count: int
+    shape: list[int] | None
+    """One input, channels first. Null for images of mixed sizes."""
+    value_range: list[float]
+    classes: int | None
+    """One more than the greatest label. Null without labels."""
+    class_names: list[str] | None
+    fingerprint: str
+    """The same for the same inputs, in any format."""
+    notes: list[str]
+    """Each choice that was made in reading."""
+
+
+class Upload(Record):
+    id: str
+    name: str
+    sha256: str
+    size: int
+    """In bytes."""
+    status: UploadStatus
+    """A job may cite a pending upload, and waits for it."""
+    created_at: datetime
+    error: Problem | None = None
+    """Why it is invalid."""
+
+
+class ModelUpload(Upload):
+    options: ModelOptions
+    info: ModelInfo | None = None
+
+
+class DatasetUpload(Upload):
+    options: DatasetOptions
+    info: DatasetInfo | None = None

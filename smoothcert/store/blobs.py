@@ -1,0 +1,162 @@
+"""Files in a folder or on S3. A file appears whole or not at all."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+
+from smoothcert.errors import SmoothcertError
+from smoothcert.store.failures import StorageError, StorageFullError, out_of_space
+from smoothcert.store.settings import Settings
+
+CHUNK_BYTES = 2**20
+_S3 = {
+    "use_listings_cache": False,
+    "default_block_size": 16 * 2**20,
+    "config_kwargs": {"connect_timeout": 3, "read_timeout": 30, "retries": {"total_max_attempts": 1}},
+}
+
+
+@contextmanager
+def _storage_errors() -> Iterator[None]:
+    """Each back end has exceptions of its own. Callers see ours, or that the file is absent."""
+    try:
+        yield
+    except (FileNotFoundError, SmoothcertError):
+        raise
+    except Exception as error:
+        if out_of_space(error):
+            raise StorageFullError("The storage is full. Delete uploads or jobs, or add space.") from error
+        raise StorageError(f"The storage failed ({type(error).__name__}). Try again shortly.") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Blobs:
+    def __init__(self, settings: Settings) -> None:
+        self._local = settings.storage_url.startswith("file://")
+        self._reserve = settings.reserve_bytes
+        options = ({} if self._local else _S3) | settings.storage_options
+        try:
+            self._fs, root = fsspec.url_to_fs(settings.storage_url, **options)
+        except ImportError:
+            raise SmoothcertError("S3 storage needs an extra: pip install 'smoothcert[s3]'.") from None
+        self._root: str = root.rstrip("/")
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    def _make_room(self, size: int) -> None:
+        if self._local and shutil.disk_usage(self._root).free - size < self._reserve:
+            raise StorageFullError(
+                f"The storage is full: it must leave reserve_bytes = {self._reserve:,} free on its disk. "
+                "Delete uploads or jobs, or add space."
+            )
+
+    def create_root(self) -> None:
+        with _storage_errors():
+            if self._local:
+                Path(self._root).mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    @contextmanager
+    def writer(self, name: str) -> Iterator[Callable[[bytes], None]]:
+        """A function that appends. The file appears when the block ends without an error."""
+        final = self._path(name)
+        partial = Path(final).with_name(f".{secrets.token_hex(8)}.partial")
+        with _storage_errors():
+            if self._local:
+                partial.parent.mkdir(parents=True, exist_ok=True)
+            file = partial.open("wb") if self._local else self._fs.open(final, "wb")
+
+        def append(data: bytes) -> None:
+            with _storage_errors():
+                self._make_room(len(data))
+                file.write(data)
+
+        try:
+            yield append
+            with _storage_errors():
+                file.close()
+                if self._local:
+                    self._move(partial, Path(final))
+        except BaseException:
+            with suppress(Exception):
+                if self._local:
+                    partial.unlink(missing_ok=True)
+                    file.close()
+                else:
+                    file.closed = True  # Or closing would publish what was written so far.
+                    file.discard()
+            raise
+
+    @staticmethod
+    def _move(source: Path, target: Path) -> None:
+        _sync(source)
+        source.replace(target)
+        _sync(target.parent)
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.writer(name) as append:
+            append(data)
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        with _storage_errors():
+            data: bytes = self._fs.cat_file(self._path(name), start=start, end=end)
+            return data
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with _storage_errors(), self._fs.open(self._path(name), "rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def names(self, folder: str) -> list[str]:
+        """Every file under a folder, relative to it."""
+        root = self._path(folder)
+        with _storage_errors():
+            found = [path.removeprefix(f"{root}/") for path in self._fs.find(root)]
+        return sorted(name for name in found if not name.endswith(".partial"))
+
+    def remove(self, name: str) -> None:
+        """Remove a file or a folder, if it is there."""
+        with suppress(FileNotFoundError), _storage_errors():
+            self._fs.rm(self._path(name), recursive=True)
+
+    @contextmanager
+    def on_disk(self, name: str, spare: Path) -> Iterator[Path]:
+        """The file as a path on this host: itself, or a copy under `spare`."""
+        if self._local:
+            yield Path(self._path(name))
+            return
+        spare.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=spare) as folder:
+            with _storage_errors():
+                self._fs.get_file(self._path(name), f"{folder}/file")
+            yield Path(folder, "file")
+
+    @contextmanager
+    def filling(self, name: str, scratch: str, spare: Path) -> Iterator[Path]:
+        """An empty folder on this host, whose files move to the folder `name` when the block ends."""
+        parent = Path(self._path(scratch)) if self._local else spare
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent) as folder:
+            yield Path(folder)
+            with _storage_errors():
+                self._make_room(0)
+                for file in [path for path in Path(folder).rglob("*") if path.is_file()]:
+                    target = self._path(f"{name}/{file.relative_to(folder)}")
+                    if self._local:
+                        Path(target).parent.mkdir(parents=True, exist_ok=True)
+                        self._move(file, Path(target))
+                    else:
+                        self._fs.put_file(str(file), target)

@@ -1,0 +1,126 @@
+"""Everything that the service keeps, behind one object."""
+
+import json
+import secrets
+from contextlib import suppress
+from typing import Self
+
+from redis import RedisError
+
+from smoothcert.errors import SmoothcertError
+from smoothcert.schemas.operations import Readiness, WorkerInfo
+from smoothcert.schemas.uploads import DatasetUpload, ModelUpload
+from smoothcert.store.blobs import Blobs
+from smoothcert.store.failures import StorageError
+from smoothcert.store.jobs import Jobs
+from smoothcert.store.keys import Keys
+from smoothcert.store.ledger import Ledger, key
+from smoothcert.store.settings import Settings
+from smoothcert.store.uploads import Uploads
+
+FORMAT = 1
+STAMP = "smoothcert.json"
+COUNTERS = {
+    "jobs_submitted": "Jobs accepted.",
+    "jobs_succeeded": "Jobs that ended with a result.",
+    "jobs_failed": "Jobs that ended with an error.",
+    "jobs_canceled": "Jobs canceled.",
+    "uploads": "Models and datasets stored.",
+    "upload_bytes": "Bytes of models and datasets stored.",
+    "turns": "Turns that workers finished.",
+    "compute_seconds": "Time that compute processes spent on finished turns.",
+    "retries": "Turns lost to a crash, a limit or a lost worker.",
+    "workers_lost": "Workers whose lease ran out.",
+}
+GAUGES = {
+    "jobs_unfinished": "Jobs that are queued or running.",
+    "jobs_unarchived": "Ended jobs that have not yet moved to the storage.",
+    "queue_length": "Jobs and uploads with a task that waits for a worker.",
+    "workers": "Workers alive.",
+    "workers_busy": "Workers in a turn.",
+}
+
+
+class Store:
+    """Thread-safe, and blocking but for `receive`. Making one connects to nothing."""
+
+    def __init__(self, settings: Settings, *, patient: bool = False) -> None:
+        self.settings = settings
+        self.ledger = Ledger(settings, patient=patient)
+        self.blobs = Blobs(settings)
+        self.models = Uploads("models", ModelUpload, self.ledger, self.blobs, settings.limits)
+        self.datasets = Uploads("datasets", DatasetUpload, self.ledger, self.blobs, settings.limits)
+        self.jobs = Jobs(self.ledger, self.blobs, self.models, self.datasets, settings.limits)
+        self.keys = Keys(self.ledger)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.ledger.redis.close()
+
+    def prepare(self) -> None:
+        """Stamp a new store. Refuse one of another format, or a Redis and a storage that do not belong together."""
+        redis = self.ledger.redis
+        used = redis.exists(key("owners"))
+        try:
+            stored = self.blobs.read(STAMP)
+        except FileNotFoundError:
+            stored = None
+        redis.setnx(key("stamp"), stored or json.dumps({"format": FORMAT, "store": secrets.token_hex(8)}))
+        stamp = redis.get(key("stamp"))
+        for found in {json.loads(text)["format"] for text in (stamp, stored) if text} - {FORMAT}:
+            raise SmoothcertError(
+                f"The stored data has format {found}, and this version of smoothcert reads format {FORMAT}. "
+                "Run the version that wrote it. Nothing was changed."
+            )
+        if stored is None and not used:
+            self.blobs.create_root()
+            try:
+                self.blobs.write(STAMP, stamp)
+            except FileNotFoundError:
+                raise SmoothcertError(f"There is no bucket for {self.settings.storage_url}. Create it.") from None
+        elif stored != stamp:
+            raise SmoothcertError(
+                f"The storage at {self.settings.storage_url} is not the one that this Redis was used with. "
+                "The API and every worker need the same SMOOTHCERT_STORAGE_URL and SMOOTHCERT_REDIS_URL."
+            )
+
+    def readiness(self) -> Readiness:
+        workers, storage = None, False
+        with suppress(RedisError):
+            workers = self.ledger.live_workers()
+        with suppress(StorageError, FileNotFoundError):
+            storage = bool(self.blobs.read(STAMP))
+        redis = workers is not None
+        return Readiness(ready=redis and storage, redis=redis, storage=storage, workers=workers or 0)
+
+    def workers(self) -> list[WorkerInfo]:
+        """The workers that are alive."""
+        with self.ledger.redis.pipeline() as pipeline:
+            pipeline.zrangebyscore(key("leases"), self.ledger.now(), "+inf").hgetall(key("workers")).hkeys(key("held"))
+            alive, described, busy = pipeline.execute()
+        found = {name: WorkerInfo.model_validate_json(described[name]) for name in sorted(alive)}
+        return [info.model_copy(update={"state": "busy"}) if name in busy else info for name, info in found.items()]
+
+    def counters(self) -> dict[str, float]:
+        """The value of each of COUNTERS, over the store's life."""
+        stored = self.ledger.redis.hgetall(key("counters"))
+        return {name: float(stored.get(name.encode(), 0)) for name in COUNTERS}
+
+    def gauges(self) -> dict[str, float]:
+        """The value of each of GAUGES."""
+        redis, workers = self.ledger.redis, self.workers()
+        return {
+            "jobs_unfinished": sum(redis.scard(key("live", owner)) for owner in self.owners()),
+            "jobs_unarchived": redis.zcard(key("unarchived")),
+            "queue_length": len(self.ledger.queue),
+            "workers": len(workers),
+            "workers_busy": sum(worker.state == "busy" for worker in workers),
+        }
+
+    def owners(self) -> list[str]:
+        return sorted(owner.decode() for owner in self.ledger.redis.smembers(key("owners")))

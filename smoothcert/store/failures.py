@@ -1,0 +1,62 @@
+"""The service's own errors, and the problem that any error stands for."""
+
+import errno
+
+from redis import RedisError
+
+from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError
+from smoothcert.schemas.problems import Problem
+
+
+class BusyError(SmoothcertError):
+    """The key has as many unfinished jobs as it may."""
+
+
+class StorageError(SmoothcertError):
+    """The storage did not do as it was asked. Trying again may help."""
+
+
+class StorageFullError(StorageError):
+    """There is no room to write."""
+
+
+class CrashError(SmoothcertError):
+    """A task ended its process each time that it was tried."""
+
+
+_KINDS: dict[type[Exception], tuple[str, int, str]] = {
+    LimitError: ("limit", 422, "Past a limit"),
+    InputError: ("input", 422, "The input cannot be used"),
+    NotFoundError: ("not-found", 404, "Not found"),
+    ConflictError: ("conflict", 409, "Not possible now"),
+    BusyError: ("busy", 429, "Too many unfinished jobs"),
+    StorageFullError: ("storage-full", 507, "The storage is full"),
+    StorageError: ("unavailable", 503, "The storage is unavailable"),
+    CrashError: ("crash", 500, "The task keeps crashing"),
+    RedisError: ("unavailable", 503, "Redis is unavailable"),
+}
+EXPECTED = tuple(_KINDS)
+"""The errors whose problems are no sign of a bug."""
+
+
+def out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def problem_for(error: Exception) -> Problem:
+    if out_of_space(error):
+        error = StorageFullError("The disk is full. Delete uploads or jobs, or add space, and try again.")
+    kind, status, title = next(
+        (answer for cause, answer in _KINDS.items() if isinstance(error, cause)), ("internal", 500, "Internal error")
+    )
+    if isinstance(error, RedisError):  # Its own message gives the server's address.
+        detail = "Redis does not answer, or refuses to write. Try again shortly."
+    else:
+        detail = str(error) if isinstance(error, SmoothcertError) else f"{type(error).__name__}: {error}"
+    return Problem(
+        type=f"urn:smoothcert:{kind}",
+        title=title,
+        status=status,
+        detail=detail[:4000].encode(errors="replace").decode(),  # It may quote a name from a damaged file.
+        field=error.field if isinstance(error, InputError) else None,
+    )

@@ -1,0 +1,183 @@
+"""Jobs: submitting, reading, cancelling and deleting them."""
+
+import hashlib
+import logging
+import math
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+
+from smoothcert.errors import InputError, NotFoundError
+from smoothcert.limits import Limits
+from smoothcert.schemas.base import Citation, JobRequest, Row
+from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
+from smoothcert.schemas.kinds import KINDS
+from smoothcert.schemas.uploads import DatasetInfo, DatasetUpload, ModelInfo, ModelUpload
+from smoothcert.store.archive import BLOCK, SUMMARY, Archive
+from smoothcert.store.blobs import Blobs
+from smoothcert.store.failures import BusyError, StorageError
+from smoothcert.store.ledger import Ledger, key, parse_cursor
+from smoothcert.store.progress import describe
+from smoothcert.store.uploads import Uploads
+
+IDEMPOTENCY_SECONDS = 24 * 3600
+_PART = r"[\w-][\w.=+-]{0,127}"
+log = logging.getLogger(__name__)
+
+
+def file_blob(id: str, name: str) -> str:
+    """Where a job keeps its file `name`."""
+    if not re.fullmatch(f"{_PART}(/{_PART}){{0,4}}", name, re.ASCII):
+        raise NotFoundError(f"The job has no file {name!r}.")
+    return f"jobs/{id}/{name}" if name.startswith("scratch/") else f"jobs/{id}/files/{name}"
+
+
+class Jobs:
+    def __init__(
+        self,
+        ledger: Ledger,
+        blobs: Blobs,
+        models: Uploads[ModelUpload],
+        datasets: Uploads[DatasetUpload],
+        limits: Limits,
+    ) -> None:
+        self._ledger, self._blobs, self._limits = ledger, blobs, limits
+        self._models, self._datasets = models, datasets
+        self._archive = Archive(ledger, blobs)
+
+    def inspected(self, owner: str, cited: Citation) -> ModelInfo | DatasetInfo | None:
+        """What is known of a cited upload. Raises InputError if the thing cited cannot serve."""
+        try:
+            if cited.role == "job":
+                job = self.summary(owner, cited.id)
+                if job.ended and job.status != "succeeded":
+                    raise InputError(f"The job {cited.id} has no result: it is {job.status}.", field=cited.field)
+                return None
+            upload = (self._datasets if cited.role == "dataset" else self._models).get(owner, cited.id)
+        except NotFoundError as error:
+            raise InputError(str(error), field=cited.field) from None
+        if upload.error:
+            raise InputError(f"The upload {upload.name!r} is invalid. {upload.error.detail}", field=cited.field)
+        if isinstance(upload.info, ModelInfo) and upload.info.role != cited.role:
+            raise InputError(
+                f"{upload.name!r} is a {upload.info.role}, and {cited.field} needs a {cited.role}. "
+                f"Cite another model, or upload this one with role={cited.role}.",
+                field=cited.field,
+            )
+        return upload.info
+
+    def _check(self, owner: str, request: JobRequest) -> None:
+        """Refuse now what is already known to be wrong. A worker checks the rest."""
+        request.check()
+        known = [self.inspected(owner, cited) for cited in request.citations()]
+        resized = any(info is None or (isinstance(info, ModelInfo) and info.resizes) for info in known)
+        for info in known:
+            if isinstance(info, DatasetInfo):
+                self._limits.enforce("job_draws", request.most_draws(info.count), "The number of draws in this job")
+                if info.shape and not resized:
+                    request.check(math.prod(info.shape))
+
+    def submit(self, owner: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
+        """Check, seed and queue a job. For a day, its key gives the same job again."""
+        once = hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
+        if not (once and self._ledger.redis.exists(key("once", owner, once))):
+            self._check(owner, request)
+        seeded = request.seeded()
+        collections = {"job": "jobs", "dataset": "datasets"}
+        answer, found = self._ledger.call(
+            "submit",
+            enqueue=True,
+            id=f"job_{secrets.token_hex(10)}",
+            owner=owner,
+            collection="jobs",
+            fields={
+                "kind": request.kind,
+                "request": seeded.model_dump_json(),
+                "brief": seeded.model_dump_json(exclude={"inputs"}),
+            },
+            cites={cited.id: collections.get(cited.role, "models") for cited in request.citations()},
+            most=self._limits.queued_jobs,
+            once=once,
+            once_seconds=IDEMPOTENCY_SECONDS,
+            fingerprint=once and hashlib.sha256(request.model_dump_json().encode()).hexdigest(),
+        )
+        id = found.decode()
+        if answer == b"reused":
+            raise InputError(f"This key was used for another request, the job {id}.", field="Idempotency-Key")
+        if answer == b"missing":
+            raise InputError(f"The job cites {id!r}, which has been deleted.")
+        if answer == b"busy":
+            raise BusyError(
+                f"You have as many unfinished jobs as the limit queued_jobs = {self._limits.queued_jobs:,} allows. "
+                "Wait for one, or cancel one. An operator can raise it with SMOOTHCERT_LIMITS__QUEUED_JOBS."
+            )
+        log.info("Job accepted", extra={"job": id, "kind": request.kind, "owner": owner})
+        return self.get(owner, id)
+
+    def _record(self, owner: str, id: str, *extras: str) -> dict[str, str]:
+        self._ledger.require(owner, "jobs", id)
+        return self._archive.record(id, *extras)
+
+    def _workers(self, record: dict[str, str]) -> int:
+        return 0 if "finished" in record else self._ledger.live_workers()
+
+    def get(self, owner: str, id: str) -> Job:
+        record = self._record(owner, id, "result")
+        return Job.model_validate(describe(id, record, self._workers(record)))
+
+    def summary(self, owner: str, id: str) -> JobSummary:
+        record = self._record(owner, id)
+        return JobSummary.model_validate(describe(id, record, self._workers(record)))
+
+    def request(self, owner: str, id: str) -> JobRequest:
+        """The whole request, seeded."""
+        record = self._record(owner, id, "request")
+        return KINDS[record["kind"]].request.model_validate_json(record["request"])
+
+    def page(self, owner: str, limit: int = 100, cursor: str | None = None) -> Page[JobSummary]:
+        """Newest first."""
+        ids, after = self._ledger.page(owner, "jobs", limit, cursor)
+        workers, items = self._ledger.live_workers(), []
+        for id, record in zip(ids, self._ledger.records(ids, SUMMARY), strict=True):
+            with suppress(NotFoundError):  # Deleted just now.
+                fields = describe(id, record or self._archive.stored_record(id), workers)
+                items.append(JobSummary.model_validate(fields))
+        return Page(items=items, next=after)
+
+    def rows(self, owner: str, id: str, limit: int = 100, cursor: str | None = None) -> RowPage[Row]:
+        """Rows in order. While the job runs, a page stops short of the first row that is not finished."""
+        schema = KINDS[self._record(owner, id)["kind"]].row
+        start = 0 if cursor is None else parse_cursor(cursor)
+        lines, ended = self._archive.lines(id, start, limit + 1)
+        after = str(lines[:limit][-1][0] + 1 if lines else start)
+        items = [schema.model_validate_json(row) for _, row in lines[:limit]]
+        return RowPage(items=items, next=after if lines[limit:] else None, resume=None if ended else after)
+
+    def all_rows(self, owner: str, id: str) -> Iterator[Row]:
+        """The rows that there are now, in order, a page at a time."""
+        cursor: str | None = "0"
+        while cursor is not None:
+            page = self.rows(owner, id, BLOCK, cursor)
+            yield from page.items
+            cursor = page.next
+
+    def files(self, owner: str, id: str) -> list[str]:
+        self._ledger.require(owner, "jobs", id)
+        return self._blobs.names(f"jobs/{id}/files")
+
+    def read_file(self, owner: str, id: str, name: str) -> bytes:
+        if name not in self.files(owner, id):
+            raise NotFoundError(f"The job has no file {name!r}.")
+        return self._blobs.read(file_blob(id, name))
+
+    def cancel(self, owner: str, id: str) -> Job:
+        """Repeatable. Finished rows stay, and a job that has ended is left as it is."""
+        self._ledger.call("cancel", owner=owner, id=id)
+        return self.get(owner, id)
+
+    def delete(self, owner: str, id: str) -> None:
+        """Raises ConflictError if the job has not ended, or an unfinished job cites it."""
+        self._ledger.delete(owner, "jobs", id)
+        with suppress(StorageError):  # Then a worker sweeps it.
+            self._blobs.remove(f"jobs/{id}")

@@ -1,0 +1,161 @@
+-- Continues records.lua: workers take turns at tasks, and commit what each turn made.
+-- A worker holds at most one turn. Only the holder of a turn can commit it, and only once.
+
+local function held(worker)
+  local turn = call('HGET', key('held'), worker)
+  if turn then
+    return string.match(turn, '(%S+) (%S+) (%S+)')
+  end
+end
+
+-- End a worker's turn with nothing gained. A task whose blame reaches 1 fails its job with `problem`.
+local function release(worker, blame, problem)
+  local id, task = held(worker)
+  call('HDEL', key('held'), worker)
+  if not id or not live(id) then
+    return
+  end
+  if blame > 0 then
+    count('retries')
+    set(id, 'blamed', 1)
+    if tonumber(call('HINCRBYFLOAT', key('tasks', id), 'blame:' .. task, blame)) > 0.999 then
+      return finish(id, 'failed', 'error', problem)
+    end
+  end
+  call('LPUSH', key('ready', id), task)
+  offer(id)
+end
+
+local function renew(a)
+  call('ZADD', key('leases'), now + a.lease, a.worker)
+  call('HSET', key('workers'), a.worker, a.info)
+  if a.host then
+    call('ZREMRANGEBYSCORE', key('host', a.host), '-inf', now)
+    call('ZADD', key('host', a.host), now + a.lease, a.worker)
+    call('EXPIRE', key('host', a.host), math.ceil(a.lease))
+  end
+end
+
+local function dismiss(worker, blame, problem)
+  release(worker, blame, problem)
+  call('ZREM', key('leases'), worker)
+  call('HDEL', key('workers'), worker)
+end
+
+function op.beat(a)
+  renew(a)
+  if not a.reap then
+    return {}
+  end
+  local lost = call('ZRANGEBYSCORE', key('leases'), '-inf', now)
+  for _, worker in ipairs(lost) do
+    dismiss(worker, a.blame, a.problem)
+    call('SREM', 'rq:workers', 'rq:worker:' .. worker)
+    call('SREM', 'rq:workers:smoothcert', 'rq:worker:' .. worker)
+    call('DEL', 'rq:worker:' .. worker)
+    count('workers_lost')
+  end
+  -- A worker may have died between RQ's dequeue and its claim. If it has not, offering again does no harm.
+  for _, id in ipairs(call('LRANGE', TAKEN, 0, -1)) do
+    offer(id)
+  end
+  call('DEL', TAKEN)
+  return lost
+end
+
+function op.leave(a)
+  dismiss(a.worker, 0)
+  if a.host then
+    call('ZREM', key('host', a.host), a.worker)
+  end
+end
+
+function op.claim(a)
+  release(a.worker, 0)
+  renew(a)
+  call('LREM', TAKEN, 1, a.id)
+  if not has_work(a.id) then
+    return nil
+  end
+  local task = call('LPOP', key('ready', a.id)) or tostring(call('HINCRBY', key('item', a.id), 'next', 1) - 1)
+  local number = call('HINCRBY', key('item', a.id), 'turns', 1)
+  call('HSET', key('held'), a.worker, table.concat({ a.id, task, number }, ' '))
+  if get(a.id, 'status') == 'queued' then
+    set(a.id, 'status', 'running', 'started', now)
+    call('PUBLISH', key('changes'), a.id .. ' changed')
+  end
+  offer(a.id)
+  local sharing = a.host and call('ZCARD', key('host', a.host)) or 1
+  return { task, number, call('HGET', key('tasks', a.id), 'state:' .. task) or 'null', sharing }
+end
+
+local function holds(a)
+  local id, task, number = held(a.worker)
+  return id == a.id and task == a.task and tonumber(number) == a.number
+end
+
+function op.holds(a)
+  return holds(a) and live(a.id)
+end
+
+function op.release(a)
+  if holds(a) then
+    release(a.worker, a.blame, a.problem)
+  end
+end
+
+local function record_step(a)
+  local tasks = key('tasks', a.id)
+  for position, row in pairs(a.rows) do
+    if call('ZCOUNT', key('rows', a.id), position, position) == 0 then
+      call('ZADD', key('rows', a.id), position, position .. ' ' .. row)
+    end
+  end
+  local gained = a.done - (call('HGET', tasks, 'done:' .. a.task) or 0)
+  local done = call('HINCRBYFLOAT', key('item', a.id), 'done', gained)
+  -- The rate is measured from `mark`, which follows one to two minutes behind.
+  set(a.id, 'moved', now)
+  if now - get(a.id, 'next_mark') > 60 then
+    set(a.id, 'mark', get(a.id, 'next_mark'), 'mark_done', get(a.id, 'next_mark_done'))
+    set(a.id, 'next_mark', now, 'next_mark_done', done)
+  end
+  if a.state then
+    call('HSET', tasks, 'state:' .. a.task, a.state, 'done:' .. a.task, a.done)
+    call('RPUSH', key('ready', a.id), a.task)
+  else
+    call('HDEL', tasks, 'state:' .. a.task, 'done:' .. a.task)
+    call('HINCRBY', key('item', a.id), 'open', -1)
+  end
+end
+
+function op.commit(a)
+  if not holds(a) then
+    return false
+  end
+  call('HDEL', key('held'), a.worker)
+  count('turns')
+  count('compute_seconds', a.seconds)
+  if not live(a.id) then
+    return false
+  elseif a.error then
+    finish(a.id, 'failed', 'error', a.error)
+    return true
+  elseif a.result then
+    finish(a.id, 'succeeded', 'result', a.result)
+    return true
+  elseif a.plan then
+    set(a.id, 'plan', a.plan, 'outline', a.outline, 'tasks', a.tasks, 'open', a.tasks)
+    set(a.id, 'mark', now, 'mark_done', 0, 'next_mark', now, 'next_mark_done', 0)
+  else
+    record_step(a)
+  end
+  call('HDEL', key('tasks', a.id), 'blame:' .. a.task)
+  if tonumber(get(a.id, 'open')) == 0 then
+    call('RPUSH', key('ready', a.id), 'summary')
+  end
+  offer(a.id)
+  call('PUBLISH', key('changes'), a.id .. ' changed')
+  return true
+end
+
+return op[ARGV[1]](cjson.decode(ARGV[2]))

@@ -1,0 +1,153 @@
+"""Uploaded models and datasets: a file in the storage, and a record in Redis."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import AsyncIterable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Generic, Literal, TypeVar
+
+from anyio import CancelScope, to_thread
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.schemas.base import Record
+from smoothcert.schemas.jobs import Page
+from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
+from smoothcert.store.blobs import CHUNK_BYTES, Blobs
+from smoothcert.store.failures import StorageError
+from smoothcert.store.ledger import Ledger, key, not_found
+
+UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
+_FIELDS = ("status", "created", "sha256", "size", "options", "result", "error")
+_STATUSES = {"queued": "pending", "running": "pending", "succeeded": "ready", "failed": "invalid"}
+_LONGEST_UPLOAD_SECONDS = 24 * 3600
+
+
+class Uploads(Generic[UploadT]):
+    def __init__(
+        self,
+        collection: Literal["models", "datasets"],
+        schema: type[UploadT],
+        ledger: Ledger,
+        blobs: Blobs,
+        limits: Limits,
+    ) -> None:
+        self.collection: Literal["models", "datasets"] = collection
+        self._schema: type[UploadT] = schema
+        self._ledger, self._blobs, self._limits = ledger, blobs, limits
+
+    def file(self, id: str) -> str:
+        """The blob that holds the upload as it came."""
+        return f"{self.collection}/{id}/file"
+
+    def _reserve(self, token: str | None) -> str:
+        """A new id. Its folder is swept in a day, unless a record of it is added first."""
+        id = f"{self.collection[:-1]}_{token or secrets.token_hex(10)}"
+        self._ledger.call("reserve", folder=f"{self.collection}/{id}", seconds=_LONGEST_UPLOAD_SECONDS)
+        return id
+
+    async def receive(self, owner: str, options: UploadOptions, body: AsyncIterable[bytes]) -> UploadT:
+        """Store a stream as it arrives, and queue its inspection."""
+        id = await to_thread.run_sync(self._reserve, None)
+        digest, size, pending, stack = hashlib.sha256(), 0, bytearray(), ExitStack()
+
+        def flush() -> None:
+            digest.update(pending)
+            append(bytes(pending))
+            pending.clear()
+
+        try:
+            append = await to_thread.run_sync(lambda: stack.enter_context(self._blobs.writer(self.file(id))))
+            async for chunk in body:
+                size += len(chunk)
+                self._limits.enforce("upload_bytes", size, "The size of this upload so far")
+                pending += chunk
+                if len(pending) >= CHUNK_BYTES:
+                    await to_thread.run_sync(flush)
+            if not size:
+                raise InputError("The file is empty. Send it as the request's body (curl --data-binary @FILE).")
+            await to_thread.run_sync(flush)
+            await to_thread.run_sync(stack.close)
+        except BaseException as error:
+            with CancelScope(shield=True), suppress(StorageError):
+                await to_thread.run_sync(stack.__exit__, type(error), error, error.__traceback__)
+                await to_thread.run_sync(self._blobs.remove, f"{self.collection}/{id}")
+            raise
+        return await to_thread.run_sync(self._record, owner, id, options, digest.hexdigest(), size, None)
+
+    def add(
+        self, owner: str, options: UploadOptions, data: bytes, *, token: str | None = None, info: Record | None = None
+    ) -> UploadT:
+        """Store bytes that are at hand. The first upload with a `token` stays; one with `info` is ready at once."""
+        if token and self._ledger.fields(known := f"{self.collection[:-1]}_{token}", "status"):
+            return self.get(owner, known)
+        id = self._reserve(token)
+        self._blobs.write(self.file(id), data)
+        return self._record(owner, id, options, hashlib.sha256(data).hexdigest(), len(data), info)
+
+    def _record(
+        self, owner: str, id: str, options: UploadOptions, sha256: str, size: int, info: Record | None
+    ) -> UploadT:
+        fields = {"options": options.model_dump_json(), "sha256": sha256, "size": str(size)}
+        if info is not None:
+            fields["result"] = info.model_dump_json()
+        arguments = {"id": id, "owner": owner, "collection": self.collection, "fields": fields}
+        if self._ledger.call("add_upload", enqueue=True, **arguments) != b"ok":
+            raise StorageError("The upload took more than a day, and was dropped. Send it again.")
+        return self.get(owner, id)
+
+    def _load(self, ids: list[str]) -> list[UploadT]:
+        return [self._parse(*found) for found in zip(ids, self._ledger.records(ids, _FIELDS), strict=True) if found[1]]
+
+    def _parse(self, id: str, record: dict[str, str]) -> UploadT:
+        options = json.loads(record["options"])
+        return self._schema.model_validate(
+            {
+                "id": id,
+                "name": options["name"] or id,
+                "sha256": record["sha256"],
+                "size": record["size"],
+                "status": _STATUSES[record["status"]],
+                "created_at": float(record["created"]),
+                "options": options,
+                "info": json.loads(record.get("result", "null")),
+                "error": json.loads(record.get("error", "null")),
+            }
+        )
+
+    def get(self, owner: str, id: str) -> UploadT:
+        self._ledger.require(owner, self.collection, id)
+        for upload in self._load([id]):
+            return upload
+        raise not_found(self.collection, id)
+
+    def page(self, owner: str, limit: int = 100, cursor: str | None = None, sha256: str | None = None) -> Page[UploadT]:
+        """Newest first. With `sha256`, the newest uploads of that file, on one page."""
+        if sha256 is not None:
+            return Page(items=self._of_file(owner, sha256)[:limit], next=None)
+        ids, after = self._ledger.page(owner, self.collection, limit, cursor)
+        return Page(items=self._load(ids), next=after)
+
+    def _of_file(self, owner: str, sha256: str) -> list[UploadT]:
+        ids = [id.decode() for id in self._ledger.redis.smembers(key("hashes", owner, sha256))]
+        found = self._load([id for id in ids if id.startswith(self.collection[:-1])])
+        return sorted(found, key=lambda upload: upload.created_at, reverse=True)
+
+    def find(self, owner: str, sha256: str, options: UploadOptions) -> UploadT | None:
+        """An upload that can stand in for this file with these options, whatever its name."""
+        wanted = options.model_dump(exclude={"name"})
+        for upload in self._of_file(owner, sha256):
+            if upload.status != "invalid" and upload.options.model_dump(exclude={"name"}) == wanted:
+                return upload
+        return None
+
+    def download(self, owner: str, id: str) -> Iterator[bytes]:
+        self._ledger.require(owner, self.collection, id)
+        return self._blobs.chunks(self.file(id))
+
+    def delete(self, owner: str, id: str) -> None:
+        """Raises ConflictError while an unfinished job cites the upload."""
+        self._ledger.delete(owner, self.collection, id)
+        with suppress(StorageError):  # Then a worker sweeps it.
+            self._blobs.remove(f"{self.collection}/{id}")
