@@ -1,17 +1,120 @@
 """The `modulus` job."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from smoothcert.schemas.base import JobRequest, Result, Row
+from pydantic import Field, field_validator
+
+from smoothcert.errors import InputError
+from smoothcert.schemas.base import Citation, Id, JobRequest, Norm, Record, Result, Row
+from smoothcert.schemas.generator_query import Level
+
+LatentRadius = Annotated[float, Field(ge=1e-3, le=1e3)]
+Samples = Annotated[int, Field(ge=1, le=100_000)]
+Steps = Annotated[int, Field(ge=10, le=100_000)]
+
+QUARTILES = (0.25, 0.5, 0.75)
+CONFIDENCE = 0.95
 
 
-class ModulusRequest(JobRequest):
+class ModulusOptions(JobRequest):
+    """How to search for the farthest image that a latent ball reaches."""
+
+    generator: Id
+    samples: Samples = 100
+    """The latents to draw."""
+    norm: Norm = "l2"
+    """Between images, in the [0, 1] space. Latent radii are always ℓ2."""
+    steps: Steps = 100
+    """The most gradient steps for one latent and radius. A search that converges stops sooner."""
+    latent_radii: list[LatentRadius] | None = None
+
+    @field_validator("latent_radii")
+    @classmethod
+    def _rising(cls, radii: list[float] | None) -> list[float] | None:
+        return radii and sorted(set(radii))
+
+    def citations(self) -> list[Citation]:
+        return [Citation("generator", self.generator, "generator")]
+
+
+class ModulusRequest(ModulusOptions):
+    """Estimate how far a generator's image can move when its latent moves by each radius."""
+
     kind: Literal["modulus"] = "modulus"
+    latent_radii: list[LatentRadius] = Field([0.1, 0.2, 0.5, 1.0, 1.5], min_length=1, max_length=64)
+    """The radii of the latent balls."""
+    quantiles: list[Level] | None = Field(None, min_length=1, max_length=32)
+    """The quantiles to report; by default 0.25, 0.5, 0.75 and 0.9."""
+    confidence: Level | None = None
+    """Of each quantile's interval; by default 0.95."""
+
+    @property
+    def levels(self) -> list[float]:
+        return sorted(set(self.quantiles or [*QUARTILES, 0.9]))
+
+    @property
+    def tail(self) -> float:
+        """The most probability that one end of an interval is wrong."""
+        return (1 - (self.confidence or CONFIDENCE)) / 2
+
+    def check(self, dimension: int | None = None) -> None:
+        from smoothcert.theory.confidence import draws_needed
+
+        needed = draws_needed(p=self.levels[-1], alpha=self.tail)
+        if (self.quantiles or self.confidence) and self.samples < needed:
+            raise InputError(
+                f"{self.samples} samples cannot bound the {self.levels[-1]:g} quantile with confidence "
+                f"{self.confidence or CONFIDENCE:g}: samples must be at least {needed}.",
+                field="samples",
+            )
+
+    def most_draws(self, inputs: int) -> int:
+        return self.samples * len(self.latent_radii) * self.steps
 
 
 class ModulusRow(Row):
-    pass
+    """One latent. Estimates: a search finds a supremum from below."""
+
+    suprema: list[float]
+    """At each latent radius, in rising order: the largest image distance found."""
+    converged: list[bool]
+    """At each latent radius: whether the search had stopped gaining."""
+    image_norm: float
 
 
-class ModulusResult(Result):
+class Interval(Record):
+    """An end is null where the samples are too few to give it."""
+
+    lower: float | None
+    upper: float | None
+
+
+class ModulusPoint(Record):
+    """Estimates of the supremum's distribution at one latent radius. Its 1 - κ quantile is the paper's ω_κ."""
+
+    latent_radius: float
+    mean: float
+    maximum: float
+    quantiles: dict[str, float]
+    """By level, such as "0.5"."""
+    quantile_intervals: dict[str, Interval]
+    """They allow for the sampling of latents, not for what the search missed."""
+    converged: float
+    """The share of searches that had stopped gaining."""
+
+
+class GeneratorSummary(Record):
+    """The generator as the job found it."""
+
+    norm: Norm
+    samples: int
+    latent_dimension: int
+    shape: list[int]
+    mean_latent_norm: float
+    mean_image_norm: float
+
+
+class ModulusResult(GeneratorSummary, Result):
     kind: Literal["modulus"] = "modulus"
+    confidence: float
+    curve: list[ModulusPoint]
