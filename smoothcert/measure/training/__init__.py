@@ -1,0 +1,1 @@
+"""Training that can stop after any batch and go on elsewhere, to the same weights."""

@@ -1,0 +1,74 @@
+"""Training a classifier: plain, with noise, with consistency regularisation, or against an adversary."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from smoothcert.measure.training.draws import Draws
+from smoothcert.measure.training.examples import Examples
+from smoothcert.measure.training.losses import Adversary, consistency_penalty
+from smoothcert.measure.training.schedule import Schedule
+from smoothcert.measure.training.trainer import Trainer
+from smoothcert.theory.noise import Noise
+
+RAMP = 0.25
+"""The share of the run over which epsilon and λ grow from 0. At full strength, a constant output is a local optimum."""
+
+
+@dataclass(frozen=True)
+class Defence:
+    """What the model must withstand. With noise and an adversary, the attack sees the noise (Salman et al., 2019)."""
+
+    noise: Noise | None = None
+    adversary: Adversary | None = None
+    consistency_weight: float | None = None
+
+
+class ClassifierTrainer(Trainer):
+    """`model` takes inputs in the data's own space, so noise and attacks come before its normaliser."""
+
+    def __init__(
+        self, model: nn.Module, examples: Examples, held_out: Examples, defence: Defence, schedule: Schedule, seed: int
+    ) -> None:
+        checks = math.ceil(len(held_out) / schedule.batch_size)
+        super().__init__(model, [schedule.optimizer_for(model)], examples, schedule, seed, checks)
+        self.model, self.held_out, self.defence = model, held_out, defence
+
+    def update(self, x: Tensor, positions: Tensor, draws: Draws, progress: float) -> None:
+        y, strength = self.examples.labels(positions), min(progress / RAMP, 1.0)
+        if self.defence.consistency_weight:
+            x, y = torch.cat([x, x]), torch.cat([y, y])
+        noise = draws.noise(self.defence.noise, x) if self.defence.noise else None
+        if adversary := self.defence.adversary:
+            self.model.eval()
+            x = self._attacked(replace(adversary, epsilon=strength * adversary.epsilon), x, y, noise, draws)
+            self.model.train()
+        logits = self.model(x if noise is None else noise.add_(x))
+        loss = functional.cross_entropy(logits, y)
+        if weight := self.defence.consistency_weight:
+            loss = loss + strength * consistency_penalty(logits.unflatten(0, (2, -1)), weight)
+        self.descend(self.optimizers[0], loss)
+
+    @torch.no_grad()
+    def check(self, batch: int, draws: Draws) -> None:
+        size = self.schedule.batch_size
+        positions = torch.arange(batch * size, min((batch + 1) * size, len(self.held_out)), device=self.device)
+        x, y = self.held_out.inputs(positions), self.held_out.labels(positions)
+        self.model.eval()
+        trials, noise = {"clean_accuracy": x}, None
+        if self.defence.noise:
+            noise = draws.noise(self.defence.noise, x)
+            trials["noisy_accuracy"] = x + noise
+        if self.defence.adversary:
+            attacked = self._attacked(self.defence.adversary, x, y, noise, draws)
+            trials["adversarial_accuracy"] = attacked if noise is None else attacked + noise
+        for name, inputs in trials.items():
+            self.tally(name, (self.model(inputs).argmax(1) == y).sum(), len(y))
+        self.model.train()
+
+    def _attacked(self, adversary: Adversary, x: Tensor, y: Tensor, noise: Tensor | None, draws: Draws) -> Tensor:
+        model = self.model if noise is None else lambda point: self.model(point + noise)
+        return adversary.perturb(model, x, y, draws.uniform(x))
