@@ -3,26 +3,50 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy import special
 
-from smoothcert.theory.noise.protocol import Array, Norm, Source
+from smoothcert.theory.noise.family import Family
+from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.radial import GammaLengths
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    sigma: float
-    dimension: int
+class Gaussian(Family):
+    """Certifies the ℓ2 radius σ·Φ⁻¹(p): Cohen et al., Theorem 1, with the runner-up bounded by 1 - p.
+
+    >>> round(Gaussian(sigma=0.5, dimension=3072).radius(0.9, "l2"), 4)
+    0.6408
+    """
+
+    longest = math.inf
+
+    @property
+    def _law(self) -> GammaLengths:
+        return GammaLengths(self.dimension, 2, self.sigma * math.sqrt(self.dimension))
 
     def sample(self, source: Source, rows: int) -> Array:
         noise = source.normal(rows, self.dimension)
         noise *= self.sigma
         return noise
 
-    def radius(self, p: float, norm: Norm) -> float:
-        return self._scale(norm) * float(special.ndtri(p)) * (1 - 1e-14)
+    def certificates(self, p: Floats) -> dict[float, Floats]:
+        return {2: self.axis_quantile(p)}
 
-    def needed(self, radius: float, norm: Norm) -> float:
-        return math.nextafter(float(special.ndtr(radius / self._scale(norm) * (1 + 1e-14))), 2) if radius else 0.5
+    def length_passed(self, mass: Floats) -> Floats:
+        return self._law.passed(mass)
 
-    def _scale(self, norm: Norm) -> float:
-        return self.sigma / math.sqrt(self.dimension) if norm == "linf" else self.sigma
+    def axis_quantile(self, p: Floats) -> Floats:
+        return np.asarray(self.sigma * special.ndtri(p))
+
+    def diagonal_quantile(self, p: Floats) -> Floats:
+        return self.axis_quantile(p)
+
+    def mass_outside(self, length: float) -> float:
+        return self._law.mass_outside(length)
+
+    def lengths(self, rng: np.random.Generator, rows: int) -> Floats:
+        return self._law.draw(rng, rows)
+
+    def lengths_outside(self, rng: np.random.Generator, rows: int, length: float) -> Floats:
+        return self._law.draw_outside(rng, rows, length)
