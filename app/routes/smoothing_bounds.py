@@ -1,0 +1,16 @@
+"""Certificates and ceilings that need no model, answered at once."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from smoothcert.report.smoothing_bounds import answer
+from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
+
+router = APIRouter(tags=["bounds"])
+
+
+@router.get("/v1/bounds/smoothing")
+def smoothing_bounds(query: Annotated[SmoothingQuery, Query()]) -> SmoothingAnswer:
+    """The radius that a vote rate certifies, the ceilings above it, and what a wanted radius needs."""
+    return answer(query)
