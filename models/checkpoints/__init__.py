@@ -1,0 +1,1 @@
+"""State dicts: their containers, and the published layouts of their keys."""

@@ -1,0 +1,158 @@
+"""The weights in a file from `torch.save`, in the zip format or the legacy one."""
+
+import io
+import mmap
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.archives import read_member
+from smoothcert.models.checkpoints.pickles import Call, read_pickle
+from smoothcert.models.refusals import needs_export
+from smoothcert.models.weights import enforce_total, strided
+
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+
+_STORAGES = {
+    "Float": torch.float32,
+    "Double": torch.float64,
+    "Half": torch.float16,
+    "BFloat16": torch.bfloat16,
+    "Long": torch.int64,
+    "Int": torch.int32,
+    "Short": torch.int16,
+    "Char": torch.int8,
+    "Byte": torch.uint8,
+    "Bool": torch.bool,
+    "ComplexFloat": torch.complex64,
+    "ComplexDouble": torch.complex128,
+}
+_TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
+_PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "network", "weights")
+_GENERATOR_KEYS = ("generator", "netG", "G", "generator_state_dict", "netG_state_dict", "G_state_dict")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    weights: dict[str, Tensor]
+    arch: str | None = None
+    """What the file calls its architecture, as Cohen's do."""
+
+
+def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits) -> Checkpoint:
+    """`root` is the folder in the archive that holds data.pkl, with its slash."""
+    if f"{root}byteorder" in archive.namelist() and read_member(archive, f"{root}byteorder", limits) != b"little":
+        raise InputError("The checkpoint was saved on a big-endian machine. Save it again as safetensors.")
+    saved = read_pickle(io.BytesIO(read_member(archive, f"{root}data.pkl", limits, "json_bytes")))
+    return _checkpoint(saved, lambda key: read_member(archive, f"{root}data/{key}", limits), limits)
+
+
+def read_legacy(path: Path, limits: Limits) -> Checkpoint:
+    """Five pickles (a magic number, a version, the machine, the object, its storages' keys), then the storages."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        head = io.BytesIO(data[: limits.json_bytes])
+        if read_pickle(head) != LEGACY_MAGIC:
+            raise needs_export("The file is a plain pickle, which runs code when it is opened, so it is refused.")
+        references: list[Call] = []
+        _, _, saved, keys = (read_pickle(head, references) for _ in range(4))
+        storages = (_storage(reference) for reference in references if reference.arguments[0] == "storage")
+        sizes = {key: dtype.itemsize for key, dtype in storages}
+        places, position = {}, head.tell()
+        for key in filter(lambda key: isinstance(key, str), keys):
+            start = position + 8
+            position = start + int.from_bytes(data[position:start], "little") * sizes[key]
+            if position > len(data):
+                raise EOFError("it ends inside a tensor")
+            places[key] = slice(start, position)
+        return _checkpoint(saved, lambda key: data[places[key]], limits)
+
+
+def _storage(reference: Call) -> tuple[str, torch.dtype]:
+    _, kind, key, *_ = reference.arguments
+    name = kind.path.rpartition(".")[2].removesuffix("Storage")
+    if name not in _STORAGES:
+        raise needs_export(f"The checkpoint has tensors of type {name[:50]}. Quantised weights are not read.")
+    if not isinstance(key, str):
+        raise ValueError("a storage's key is not text")
+    return key, _STORAGES[name]
+
+
+def _tensor_arguments(value: Any) -> Any:
+    """(storage, offset, size, stride, ...) if the value is a dense tensor or a parameter."""
+    if isinstance(value, Call) and value.path in _PARAMETERS:
+        value = value.arguments[0]
+    return value.arguments if isinstance(value, Call) and value.path in _TENSORS else None
+
+
+def _entries(value: Any) -> dict[str, Any]:
+    if isinstance(value, Call):
+        listed = value.path == "collections.OrderedDict" and value.arguments  # As Python 2 wrote them.
+        return {key: item for key, item in value.arguments[0] if isinstance(key, str)} if listed else value.items
+    return value if isinstance(value, dict) else {}
+
+
+def _is_state_dict(value: Any) -> bool:
+    entries = _entries(value)
+    return any(_tensor_arguments(item) is not None for key, item in entries.items() if key.endswith("weight"))
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, Call) and isinstance(value.state, dict) and "_modules" in value.state
+
+
+def _state_dict(saved: Any) -> dict[str, Any]:
+    level = {"": saved}
+    for _ in range(3):
+        found = {key: value for key, value in level.items() if _is_state_dict(value)}
+        usual = [key for key in (*_USUAL_KEYS, *_GENERATOR_KEYS) if key in found]
+        if usual or len(found) == 1:
+            return _entries(found[usual[0] if usual else next(iter(found))])
+        if found:
+            raise InputError(
+                f"The checkpoint holds several sets of weights ({', '.join(found)[:300]}). Save the one you mean: "
+                f"torch.save(checkpoint[{next(iter(found))[:100]!r}], 'weights.pth')."
+            )
+        if modules := [value for value in level.values() if _is_module(value)]:
+            raise needs_export(
+                f"The file is a pickled module ({modules[0].path[:100]}), which runs code when it is opened.",
+                'model = torch.load("your_file.pt", weights_only=False)  # only if you trust the file',
+            )
+        level = {key: item for value in list(level.values())[:100] for key, item in _entries(value).items()}
+    raise needs_export("The file is from torch.save, but holds no state dict. Is it a dataset?")
+
+
+def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits) -> Checkpoint:
+    entries = _state_dict(saved)
+    limits.enforce("graph_nodes", len(entries), "The number of tensors in the checkpoint")
+    tensors = {name: _tensor_arguments(value) for name, value in entries.items()}
+    for name, value in entries.items():
+        if tensors[name] is None and isinstance(value, Call) and value.path.startswith("torch."):
+            raise needs_export(f"The checkpoint's entry {name[:200]!r} is not a plain dense tensor.")
+    tensors = {name: arguments for name, arguments in tensors.items() if arguments is not None}
+    enforce_total([arguments[2] for arguments in tensors.values()], limits)
+    total = 0
+
+    @cache
+    def storage(key: str) -> bytearray:
+        nonlocal total
+        data = bytearray(read(key))
+        total += len(data)
+        limits.enforce("tensor_bytes", total, "The size of the checkpoint's tensors")
+        return data
+
+    weights = {}
+    for name, (reference, offset, size, stride, *_) in tensors.items():
+        key, dtype = _storage(reference)
+        view = reference.arguments[5:6]  # Before torch 0.4, a storage could be a part of another.
+        weights[name] = strided(storage(key), dtype, size, stride, offset + (view[0][1] if any(view) else 0))
+    arch = _entries(saved).get("arch")
+    return Checkpoint(weights, arch if isinstance(arch, str) else None)

@@ -1,0 +1,28 @@
+"""What a user may say about a model that its file does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from smoothcert.errors import InputError
+from smoothcert.models import normalization
+from smoothcert.models.network import Normalization, Precision, Role
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    role: Role | None = None
+    """None takes a built-in architecture's own role, and any other model as a classifier."""
+    architecture: str | None = None
+    normalize: str | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    precision: Precision = "float32"
+
+    def normalization(self) -> Normalization | None:
+        """The user's own choice, if they made one."""
+        if self.mean is None and self.std is None:
+            return None if self.normalize is None else normalization.preset(self.normalize)
+        if self.normalize is not None:
+            raise InputError("Give either `normalize`, or `mean` and `std`; not both.", field="normalize")
+        mean, std = (0,) if self.mean is None else self.mean, (1,) if self.std is None else self.std
+        return normalization.constants(mean, std, "user")

@@ -1,0 +1,104 @@
+"""Trial runs that find out what a model takes and what it gives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smoothcert.errors import InputError
+from smoothcert.models.layers import Copy, Pick, Reshape, Threshold
+from smoothcert.models.shapes import Shape
+
+_ROWS = 2
+
+
+class MisfitError(Exception):
+    """The model cannot take inputs of the shape tried."""
+
+
+def trial_inputs(shape: Shape, rows: int, *, normal: bool = False) -> Tensor:
+    """The same inputs every time: uniform in [0, 1], or standard normal."""
+    draw = torch.randn if normal else torch.rand
+    return draw((rows, *shape), generator=torch.Generator().manual_seed(0))
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def _call(module: nn.Module, x: Tensor) -> Any:
+    try:
+        with torch.no_grad():
+            return module(x)
+    except InputError:
+        raise
+    except Exception as error:  # A model may raise anything at a shape that it was not made for.
+        raise MisfitError(first_line(error)) from error
+
+
+def _output_key(outputs: Any) -> int | str:
+    if isinstance(outputs, Mapping) and (len(outputs) == 1 or "logits" in outputs):
+        return "logits" if "logits" in outputs else str(next(iter(outputs)))
+    if "logits" in getattr(outputs, "_fields", ()):
+        return int(outputs._fields.index("logits"))
+    if isinstance(outputs, tuple | list) and len(outputs) == 1:
+        return 0
+    raise InputError(
+        f"The model returns a {type(outputs).__name__} in which no single tensor is the answer. "
+        "Wrap it in a module that returns only the logits, or only the images."
+    )
+
+
+def single_output(module: nn.Module, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """The module as layers that leave their input alone and give one tensor, and one output's shape."""
+    x = trial_inputs(shape, _ROWS)
+    output = _call(module, x)
+    layers = [module] if torch.equal(x, trial_inputs(shape, _ROWS)) else [Copy(), module]
+    while not isinstance(output, Tensor):
+        key = _output_key(output)
+        layers.append(Pick(key))
+        output = output[key]
+    if output.shape[:1] != (_ROWS,):
+        raise MisfitError(f"it gives shape {tuple(output.shape)} for a batch of {_ROWS}")
+    if not output.is_floating_point():
+        raise InputError(
+            f"The model returns {output.dtype} values. It must return scores or images, not class numbers."
+        )
+    return layers, tuple(output.shape[1:])
+
+
+def as_logits(layers: list[nn.Module], shape: Shape, output: Shape) -> list[nn.Module]:
+    """The layers that make (N, classes) logits, with two classes or more, of what `layers` give."""
+    sizes = [size for size in output if size != 1]
+    if len(sizes) > 1 or 0 in sizes:
+        raise MisfitError(f"it gives shape {output} for each input, where a classifier gives one score for each class")
+    flatten: list[nn.Module] = [] if len(output) == 1 else [Reshape((sizes[0] if sizes else 1,))]
+    return flatten if sizes else [*flatten, Threshold(_decision_level(layers, shape))]
+
+
+def _decision_level(layers: list[nn.Module], shape: Shape) -> float:
+    """Where a lone score changes class: 0 for a logit, and ½ for a probability."""
+    if any(hasattr(part, "blueprint") for layer in layers for part in layer.modules()):
+        return 0.0
+    x = trial_inputs(shape, 8, normal=True)
+    scores = torch.cat([_call(nn.Sequential(*layers), scale * x) for scale in (1, -1, 30, -30, 1000, -1000)])
+    low, high = float(scores.min()), float(scores.max())
+    if low < 0 < high:
+        return 0.0
+    if 0 <= low < 0.5 < high <= 1:
+        return 0.5
+    raise InputError(
+        f"The model has one output, which stayed between {low:.3g} and {high:.3g} in trials, so its threshold is "
+        "unknown. Make it return two scores: torch.cat([-logit, logit], 1), or torch.cat([1 - p, p], 1)."
+    )
+
+
+def value_range(generator: nn.Module, latent: Shape) -> tuple[float, float]:
+    """The least and greatest value that a generator gives, with latents so large that a last tanh saturates."""
+    z = trial_inputs(latent, 8, normal=True)
+    values = _call(generator, torch.cat([z, 1000 * z]))
+    if not values[: len(z)].isfinite().all():
+        raise InputError("The generator gives NaN or infinite values for ordinary latent vectors.")
+    values = values[values.isfinite()]
+    return float(values.min()), float(values.max())

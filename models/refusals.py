@@ -1,0 +1,56 @@
+"""Refusals of model files, each with the lines that make a file that is taken."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from smoothcert.errors import InputError
+from smoothcert.models.probing import first_line
+
+EXPORT_LINES = """\
+    example = torch.rand(2, 3, 32, 32)  # two inputs, in your model's shape
+    program = torch.export.export(model.cpu().eval(), (example,))
+    torch.export.save(program, "model.pt2")"""
+
+# What parsers and torch raise when a file's content is not what its format promises.
+_DAMAGE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def needs_export(cause: str, first_lines: str = "") -> InputError:
+    """`cause`, then the lines that write a .pt2; `first_lines` are those that give `model`."""
+    lines = "".join(f"    {line}\n" for line in first_lines.splitlines())
+    return InputError(f"{cause} Export the model where its code is, and use model.pt2:\n{lines}{EXPORT_LINES}")
+
+
+def needs_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs an extra where the model runs: pip install 'smoothcert[{extra}]'.")
+
+
+def damaged(what: str, cause: str) -> InputError:
+    return InputError(f"The {what} is truncated or damaged ({cause}). Save or copy it again.")
+
+
+@contextmanager
+def reading(what: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn whatever a malformed file makes its reader raise into a refusal."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_DAMAGE, *also) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+        raise damaged(what, cause[:300]) from error

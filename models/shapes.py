@@ -1,0 +1,62 @@
+"""Which shapes hold the same input, and the layers that lead from one to the other."""
+
+import math
+
+from torch import nn
+
+from smoothcert.models.layers import ChannelsFirst, ChannelsLast, Reshape
+
+Shape = tuple[int, ...]
+
+_CHANNELS = (1, 3)
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def canonical(shape: Shape) -> Shape:
+    """The shape in the form that datasets have: (features,) or (channels, height, width).
+
+    >>> canonical((784, 1)), canonical((28, 28)), canonical((32, 32, 3)), canonical((100, 1, 1))
+    ((784,), (1, 28, 28), (3, 32, 32), (100,))
+    """
+    if len(_squeezed(shape)) <= 1:
+        return (math.prod(shape),)
+    if len(shape) == 2:
+        return (1, *shape)
+    if len(shape) == 3 and shape[2] in _CHANNELS and shape[0] not in _CHANNELS:
+        return (shape[2], *shape[:2])
+    return shape
+
+
+def relayout(given: Shape, wanted: Shape) -> list[nn.Module] | None:
+    """The layers that turn inputs of one shape into the other, or None if no single reading does.
+
+    A colour image is flattened channel by channel, as torch does. The way back is not taken, as a flat
+    vector does not say in which order it holds the channels.
+    """
+    if given == wanted:
+        return []
+    if _squeezed(given) == _squeezed(wanted):
+        return [Reshape(wanted)]
+    if len(given) == len(wanted) == 3:
+        last, first = wanted == (*given[1:], given[0]), given == (*wanted[1:], wanted[0])
+        return [ChannelsLast()] if last else [ChannelsFirst()] if first else None
+    if math.prod(given) != math.prod(wanted):
+        return None
+    flattens = len(_squeezed(wanted)) == 1
+    unflattens_grey = len(_squeezed(given)) == 1 and len(_squeezed(wanted)) == 2
+    return [Reshape(wanted)] if flattens or unflattens_grey else None
+
+
+def readings(shape: Shape) -> list[Shape]:
+    """The shapes in which a model that states none might take this input, the likeliest first."""
+    size, side = math.prod(shape), math.isqrt(math.prod(shape))
+    shapes = [shape]
+    if len(shape) == 3:
+        shapes += [(*shape[1:], shape[0]), _squeezed(shape)]
+    shapes += [(size,), (size, 1), (size, 1, 1)]
+    if len(shape) == 1 and side * side == size:
+        shapes += [(1, side, side), (side, side, 1), (side, side)]
+    return [other for other in dict.fromkeys(shapes) if other and relayout(shape, other) is not None]
