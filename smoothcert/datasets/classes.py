@@ -4,31 +4,53 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+from smoothcert.datasets.entry import some
+from smoothcert.datasets.info import DatasetInfo
 from smoothcert.errors import InputError
 
-_WAY_OUT = "List the names in the order of the model's outputs with the dataset option classes, or give class numbers as labels."
+_MATCHED = "The class names were matched to the model's own."
+_WAY_OUT = "List the names in the order of the model's outputs with the dataset option classes, or use class numbers."
 
 
-def number_classes(names: Sequence[str], outputs: int, model_names: Sequence[str] | None) -> tuple[list[int], str]:
-    """The model's output for each of the dataset's sorted class names, and a sentence that says how they were matched."""
-    matches = _matches(names, model_names or ())
+def match_classes(
+    info: DatasetInfo, labels: NDArray[np.int64], outputs: int, model_names: Sequence[str] | None
+) -> tuple[NDArray[np.int64], tuple[str, ...], str] | None:
+    """The labels as outputs, the outputs' names, and how they were matched. None if the numbers stand."""
+    model_names = tuple(model_names or ())[:outputs]
+    names = info.class_names
+    if names is None:
+        # A model that was trained on folders 0 to 10 in sorted order calls its third output "10".
+        if info.format != "images" or not model_names or not all(name.isdecimal() for name in model_names):
+            return None
+        numbers, labels = np.unique(labels, return_inverse=True)
+        matches = _matches([str(number) for number in numbers], model_names)
+        if [match for match in matches if len(match) != 1] or matches == numbers[:, None].tolist():
+            return None
+        return np.array(matches, np.int64)[labels, 0], model_names, _MATCHED
+    matches = _matches(names, model_names)
     found = [match[0] for match in matches if len(match) == 1]
-    if len(set(found)) == len(names):
-        return found, "The class names were matched to the model's own."
+    if len(set(found)) == len(names) and not (info.numbered and found == list(range(len(names)))):
+        return np.array(found, np.int64)[labels], model_names, _MATCHED
+    if info.numbered:
+        return None
     if any(match and index not in match for index, match in enumerate(matches)) or (found and len(names) != outputs):
         strays = [
             name for name, match in zip(names, matches, strict=True) if len(match) != 1 or found.count(match[0]) > 1
         ]
-        raise InputError(f"The class {strays[0]!r} does not match exactly one of the model's own. {_WAY_OUT}")
+        raise InputError(f"These classes do not match exactly one of the model's own: {some(strays)}. {_WAY_OUT}")
     if len(names) != outputs:
         raise InputError(
-            f"The dataset names {len(names):,} classes ({_some(names)}) and the model has {outputs:,} outputs, "
+            f"The dataset names {len(names):,} classes ({some(names)}) and the model has {outputs:,} outputs, "
             f"so nothing says which output each name is. {_WAY_OUT}"
         )
-    return list(range(outputs)), (
-        f"The classes were numbered in sorted order, as torchvision's ImageFolder does: {_some(names)}. "
+    note = (
+        f"The classes were numbered in sorted order, as torchvision's ImageFolder does: {some(names)}. "
         "If the model has another order, list it with the dataset option classes."
     )
+    return labels, names, note
 
 
 def _matches(names: Sequence[str], model_names: Sequence[str]) -> list[list[int]]:
@@ -43,7 +65,3 @@ def _matches(names: Sequence[str], model_names: Sequence[str]) -> list[list[int]
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_/-]+", " ", name.casefold()).strip()
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (", …" if len(names) > 10 else "")

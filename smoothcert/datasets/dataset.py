@@ -1,19 +1,19 @@
 """Samples in the one form that jobs read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothcert.datasets.classes import number_classes
+from smoothcert.datasets.classes import match_classes
+from smoothcert.datasets.formats.image import Interpolation, fit
 from smoothcert.datasets.info import DatasetInfo
 from smoothcert.datasets.layout import as_inputs
 from smoothcert.errors import InputError
 
-Interpolation = Literal["nearest", "bilinear", "bicubic"]
-ReadRows = Callable[[NDArray[np.int64]], NDArray[Any] | Sequence[NDArray[Any]]]
+ReadRows = Callable[[NDArray[np.int64]], Iterable[NDArray[Any]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,10 @@ class Dataset:
             return np.empty((0, *shape), np.float32)
         if wanted.min() < 0 or wanted.max() >= len(self):
             raise IndexError(f"Inputs {wanted.min()} to {wanted.max()} were asked of a dataset of {len(self)}.")
-        return as_inputs(np.asarray(self.read_rows(wanted)))
+        rows = self.read_rows(wanted)
+        return (
+            as_inputs(rows) if isinstance(rows, np.ndarray) else np.concatenate([as_inputs(row[None]) for row in rows])
+        )
 
     def fitted(
         self,
@@ -63,7 +66,29 @@ class Dataset:
         The shorter side is scaled to `shortest_edge` and the centre is cropped; None scales straight to `size`.
         Arrays come back untouched, and so do images that all have that size: both are inputs already prepared.
         """
-        return self
+        info = self.info
+        if info.format != "images":
+            return self
+        present = info.shape[0] if info.shape else 3 if info.storage == "colour_files" else 1
+        wanted = channels if channels is not None and channels in (1, 3) else present
+        if info.shape == (wanted, *size):
+            return self
+        notes = [f"The images were made {'grey' if wanted == 1 else 'three-channel'} for the model."] * (
+            wanted != present
+        )
+        edge = None if info.shape == (present, *size) else shortest_edge
+        if info.shape != (present, *size):
+            how = "scaled" if edge is None else f"scaled to a shorter side of {edge} and cropped at the centre"
+            notes.append(
+                f"The images were {how} to {size[0]}×{size[1]} ({interpolation}). Radii are distances at that size."
+            )
+
+        def read(indices: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+            return (fit(pixels, size, edge, interpolation, wanted) for pixels in self.read_rows(indices))
+
+        span = min(0.0, info.value_range[0]), max(1.0, info.value_range[1])
+        info = replace(info, shape=(wanted, *size), value_range=span, notes=(*info.notes, *notes))
+        return Dataset(info, self.labels, read)
 
     def for_classes(self, outputs: int, names: Sequence[str] | None = None) -> "Dataset":
         """With each label as the position of its class among a model's `outputs`, which may have `names`.
@@ -72,11 +97,10 @@ class Dataset:
         """
         if self.labels is None:
             return self
-        if not self.info.numbered and self.info.class_names is not None:
-            numbers, note = number_classes(self.info.class_names, outputs, names)
-            order = self.info.class_names if numbers == list(range(outputs)) else tuple(names or ())
+        if (matched := match_classes(self.info, self.labels, outputs, names)) is not None:
+            labels, order, note = matched
             info = replace(self.info, classes=outputs, class_names=order, numbered=True, notes=(*self.info.notes, note))
-            return replace(self, info=info, labels=np.array(numbers, np.int64)[self.labels])
+            return replace(self, info=info, labels=labels)
         outside = self.labels >= outputs
         if outside.any():
             row = int(outside.argmax())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Storage = Literal["uint8", "float32", "image_files"]
+Storage = Literal["uint8", "float32", "grey_files", "colour_files"]
 
 
 @dataclass(frozen=True)

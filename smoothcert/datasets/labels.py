@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from smoothcert.errors import InputError
 
 MOST_CLASSES = 2**31
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?([eE][-+]?\d+)?|nan)", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?", re.ASCII)
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
 
 Where = Callable[[int], str]
 
@@ -23,13 +24,13 @@ class Labels:
     numbered: bool = True
 
 
-def read_labels(
-    raw: NDArray[Any], count: int, names: Sequence[str] | None = None, where: Where = "row {}".format
-) -> Labels:
+def read_labels(raw: NDArray[Any], count: int, names: Sequence[str] | None, where: Where) -> Labels:
     """One class for each of `count` inputs, from numbers, names, a column or one-hot rows.
 
     `names` are the classes in order, if known; `where` words a row's place for a message.
     """
+    if raw.dtype == object and raw.shape == (count,) and all(isinstance(text, str) for text in raw):
+        return labels_from_text(raw.tolist(), names, where)
     if raw.dtype.kind not in "biufUS":
         raise InputError(f"The labels are of type {raw.dtype}. Give class numbers, class names or one-hot rows.")
     if raw.size == count and raw.squeeze().ndim <= 1:
@@ -39,17 +40,24 @@ def read_labels(
     else:
         raise InputError(f"There are {count:,} inputs, but the labels have shape {raw.shape}. Give one label for each.")
     if raw.dtype.kind in "US":
-        texts = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in raw.tolist()]
-        return labels_from_text(texts, names, where)
+        return labels_from_text(texts_of(raw), names, where)
     return _from_numbers(raw, names, where)
+
+
+def texts_of(raw: NDArray[Any]) -> list[str]:
+    """The items of a flat array of strings. NumPy's own conversion trusts each code point to be a character."""
+    encoding = "utf-8" if raw.dtype.kind == "S" else "utf-32-le"
+    data, size = raw.astype(raw.dtype.newbyteorder("<")).tobytes(), raw.itemsize
+    return [data[at : at + size].decode(encoding, "replace").rstrip("\0") for at in range(0, len(data), size)]
 
 
 def labels_from_text(texts: Sequence[str], names: Sequence[str] | None, where: Where) -> Labels:
     """Labels from class names, or from numbers that are written as text."""
     texts = [text.strip() for text in texts]
     distinct = set(texts)
-    if "" in distinct:
-        raise InputError(f"The label of {where(texts.index(''))} is empty. Label every input, or none.")
+    if missing := {text for text in distinct if text.lower() in _MISSING and text not in (names or ())}:
+        row = next(row for row, text in enumerate(texts) if text in missing)
+        raise InputError(f"The label of {where(row)} is missing ({texts[row]!r}). Label every input, or none.")
     numbers = {text for text in distinct if _NUMBER.fullmatch(text)}
     if names is None or not distinct <= set(names):
         if numbers == distinct:

@@ -16,6 +16,7 @@ from smoothcert.datasets.raw import RawArray, in_memory
 from smoothcert.errors import InputError
 
 _USUAL_CHANNELS = (1, 3)
+_USUAL_IMAGE_SIZES = {channels * side**2 for channels in _USUAL_CHANNELS for side in (28, 32, 64, 96, 224)}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) ->
         row = (*row, 1)
     shape = row if first or len(row) == 1 else (row[2], row[0], row[1])
     white = _white_level(raw, notes) if len(row) == 3 else 1
-    if len(row) == 1 and raw.dtype == np.uint8:
-        notes.append("Flat rows keep their own units. If these bytes are images, set the option shape.")
+    if len(row) == 1 and row[0] in _USUAL_IMAGE_SIZES and options.shape is None:
+        notes.append("Flat rows keep their own units. If these are images, give their shape with the option shape.")
 
     def blocks() -> Iterator[NDArray[Any]]:
         for block in raw.blocks():

@@ -10,7 +10,7 @@ Numbers are little-endian, and images channels last.
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.dataset import Dataset, ReadRows
+from smoothcert.datasets.formats.image import opened, pixels_of
 from smoothcert.datasets.info import DatasetInfo
 from smoothcert.datasets.labels import Labels
 from smoothcert.errors import SmoothcertError
@@ -53,7 +54,20 @@ def open_dataset(read_range: ReadRange) -> Dataset:
         raise SmoothcertError(f"The dataset is stored in format {version}; this release reads {FORMAT_VERSION}.")
     info = DatasetInfo(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
     labels = None if info.classes is None else np.frombuffer(_exactly(read_range, LABELS, 0, 8 * info.count), "<i8")
-    return Dataset(info, None if labels is None else labels.copy(), _array_rows(read_range, info))
+    read_rows = _image_rows if info.storage.endswith("_files") else _array_rows
+    return Dataset(info, None if labels is None else labels.copy(), read_rows(read_range, info))
+
+
+def _image_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
+    offsets = np.frombuffer(_exactly(read_range, OFFSETS, 0, 8 * (info.count + 1)), "<i8").tolist()
+
+    def read(indices: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+        for index in indices:
+            with opened(_exactly(read_range, ROWS, offsets[index], offsets[index + 1]), f"image {index}") as image:
+                pixels = pixels_of(image, 3 if info.storage == "colour_files" else 1)
+            yield pixels
+
+    return read
 
 
 def _array_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:

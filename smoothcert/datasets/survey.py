@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetInfo, Storage
 from smoothcert.datasets.labels import Labels, read_labels
 from smoothcert.datasets.layout import arrange
 from smoothcert.datasets.options import NO_LABELS, DataOptions
@@ -26,13 +26,26 @@ class Survey:
         self._row_shape: tuple[int, ...] | None = None
         self._only_bytes = True
 
-    @property
-    def value_range(self) -> tuple[float, float]:
-        return self._least, self._greatest
-
-    @property
-    def fingerprint(self) -> str:
-        return self._hash.hexdigest()
+    def describe(
+        self,
+        format: str,
+        shape: tuple[int, ...] | None,
+        storage: Storage,
+        labels: Labels | None,
+        notes: tuple[str, ...],
+    ) -> DatasetInfo:
+        return DatasetInfo(
+            format=format,
+            count=self.count,
+            shape=shape,
+            storage=storage,
+            value_range=(self._least, self._greatest),
+            classes=None if labels is None else int(labels.values.max()) + 1,
+            class_names=None if labels is None else labels.names,
+            numbered=labels is None or labels.numbered,
+            fingerprint=self._hash.hexdigest(),
+            notes=notes,
+        )
 
     def add(self, rows: NDArray[Any]) -> None:
         least, greatest = np.float32(rows.min()), np.float32(rows.max())
@@ -74,21 +87,11 @@ def settle(
     """Bring arrays to our form, handing each block of rows to `keep`."""
     raw_labels = None if options.labels == NO_LABELS else samples.labels
     rows = arrange(samples.inputs, raw_labels, options)
-    labels = None if raw_labels is None else read_labels(raw_labels, rows.count, options.classes or samples.class_names)
+    names = options.classes or samples.class_names
+    labels = None if raw_labels is None else read_labels(raw_labels, rows.count, names, samples.where)
     survey = Survey()
     for block in rows.blocks:
         survey.add(block)
         keep(block)
-    info = DatasetInfo(
-        format=samples.format,
-        count=rows.count,
-        shape=rows.shape,
-        storage="uint8" if rows.dtype == np.uint8 else "float32",
-        value_range=survey.value_range,
-        classes=None if labels is None else int(labels.values.max()) + 1,
-        class_names=None if labels is None else labels.names,
-        numbered=labels is None or labels.numbered,
-        fingerprint=survey.fingerprint,
-        notes=samples.notes + rows.notes,
-    )
-    return info, labels
+    storage: Storage = "uint8" if rows.dtype == np.uint8 else "float32"
+    return survey.describe(samples.format, rows.shape, storage, labels, samples.notes + rows.notes), labels

@@ -1,0 +1,89 @@
+"""What a file is, from its first bytes."""
+
+import re
+from typing import Literal
+
+from smoothcert.datasets.entry import Entry
+from smoothcert.datasets.formats import cifar, idx
+from smoothcert.errors import InputError
+
+Kind = Literal[
+    "zip",
+    "tar",
+    "gzip",
+    "bzip2",
+    "xz",
+    "npy",
+    "safetensors",
+    "pt",
+    "pickle",
+    "mat",
+    "idx",
+    "cifar",
+    "image",
+    "text",
+    "other",
+]
+
+_HEAD_BYTES = 2**16
+_SIGNATURES: dict[Kind, bytes] = {
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "gzip": rb"\x1f\x8b\x08",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "npy": rb"\x93NUMPY",
+    "safetensors": rb".{4}\x00{4}\{\s*[\"}]",
+    "pt": rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19",
+    "pickle": rb"\x80[\x02-\x05]",
+    "mat": rb"MATLAB 5.{116}(\x00\x01IM|\x01\x00MI)",
+    "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\x00{4}|II[*+]\x00|MM\x00[*+]"
+    rb"|RIFF.{4}WEBP|.{4}ftypavif|P[1-6]\n[#\d]",
+    "tar": rb".{257}ustar[\x00 ]",
+}
+_SAVE = "np.savez('data.npz', x=x, y=y)"
+_OTHER_FORMATS = {
+    rb"\x89HDF": f"an HDF5 file. Read it with h5py, then {_SAVE}",
+    rb"MATLAB 7\.3": "a MATLAB 7.3 file. In MATLAB, save('data.mat', 'X', 'y', '-v7')",
+    rb"PAR1": "a Parquet file. Convert it with pandas.read_parquet(path).to_csv('data.csv', index=False)",
+    rb"ARROW1": "an Arrow file. Convert it with pandas.read_feather(path).to_csv('data.csv', index=False)",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8",
+    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "a 7z, RAR or Zstandard archive. Pack its files as zip or tar.gz",
+    rb".{4}ftyp(hei|mif)": "a HEIC image. Export it as JPEG or PNG",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with git lfs pull",
+    rb"\s*<(!DOCTYPE|!doctype|html|\?xml)": "a web page or XML, as a failed download leaves. Download the data again",
+    rb"\s*(\{\s*\"|\[\s*[\[{])": f"JSON. Load it, then {_SAVE}",
+}
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+def kind_of(entry: Entry) -> Kind:
+    head = _head(entry)
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return kind
+    is_text = head.startswith((b"\xff\xfe", b"\xfe\xff")) or not _CONTROL.search(head)
+    idx_size = idx.declared_size(head)
+    if not is_text and idx_size != entry.size and cifar.label_bytes(head, entry.size):
+        return "cifar"
+    if idx_size is not None:
+        return "idx"
+    return "text" if head and is_text and not _other_format(head) else "other"
+
+
+def unreadable(entry: Entry) -> InputError:
+    """The refusal of a file whose kind is "other"."""
+    head = _head(entry)
+    cause = _other_format(head) or (
+        "in no format that smoothcert knows, or it is cut short. The formats are .npz, .npy, safetensors, .pt, "
+        f".mat, IDX, CIFAR's batches, CSV, images, and zip or tar archives of these. From Python, use {_SAVE}"
+    )
+    return InputError(f"Cannot read {entry.title}: it is {cause if head else 'empty'}.")
+
+
+def _other_format(head: bytes) -> str | None:
+    return next((cause for signature, cause in _OTHER_FORMATS.items() if re.match(signature, head, re.DOTALL)), None)
+
+
+def _head(entry: Entry) -> bytes:
+    with entry.open() as file:
+        return file.read(_HEAD_BYTES)
