@@ -10,7 +10,7 @@ from smoothcert.store.ledger import Ledger, key, not_found
 BLOCK = 1000
 """The positions that one file of rows covers."""
 SUMMARY = (
-    *("owner", "kind", "status", "brief", "outline", "error", "waiting"),
+    *("owner", "kind", "status", "brief", "outline", "error", "waiting", "notice"),
     *("created", "started", "finished", "done", "moved", "mark", "mark_done"),
 )
 Line = tuple[int, bytes]

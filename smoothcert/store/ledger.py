@@ -54,7 +54,9 @@ class Ledger:
         fields: dict[str, Any] = {}
         if enqueue:
             id = str(arguments["id"])
-            job = self.queue.create_job("smoothcert.worker.supervisor.deliver", args=(id,), job_id=id, timeout=-1)
+            job = self.queue.create_job(
+                "smoothcert.worker.supervisor.Supervisor.deliver", args=(id,), job_id=id, timeout=-1
+            )
             job.enqueued_at = job.created_at
             fields = job.to_dict() | {"status": "queued"}
         given = {name: value for name, value in arguments.items() if value is not None}

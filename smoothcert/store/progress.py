@@ -32,7 +32,7 @@ def describe(id: str, record: Mapping[str, str], workers: int) -> dict[str, Any]
     outline = json.loads(record.get("outline", "{}"))
     waiting_for = None
     if record["status"] in ("queued", "running"):
-        waiting_for = NO_WORKER if not workers else CITED if int(record["waiting"]) else None
+        waiting_for = NO_WORKER if not workers else CITED if int(record["waiting"]) else record.get("notice")
     return {
         "id": id,
         "kind": record["kind"],

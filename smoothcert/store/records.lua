@@ -13,6 +13,7 @@
 --   rows:ID                 zset   "POSITION ROW" by position
 --   notes:ID                hash   what workers remember about a model
 --   held                    hash   each worker's turn, as "ID TASK NUMBER"
+--   workers, beats          hash   each worker's description; when any last renewed its lease
 --   leases, host:NAME       zset   workers, and a host's CPU workers, by when their lease ends
 --   unarchived, trash       zset   ended jobs and unwanted folders, by when to see to them
 

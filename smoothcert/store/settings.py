@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     """The space that a storage folder leaves free on its disk, so that Redis can go on writing."""
     lease_seconds: float = Field(10, ge=1)
     """How long a worker may be silent before its task goes to another."""
+    storage_patience_seconds: float = Field(600, gt=0)
+    """How long a task is tried again while the storage is full or unavailable, before its job fails."""
     keep_jobs_days: float | None = Field(None, gt=0)
     """Delete jobs this long after they end. By default nothing expires."""
     keep_uploads_days: float | None = Field(None, gt=0)

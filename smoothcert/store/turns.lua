@@ -44,10 +44,13 @@ end
 
 function op.beat(a)
   renew(a)
-  if not a.reap then
-    return {}
+  -- After a silence of all workers, as when Redis was away, every lease looks lost. Give them time to renew.
+  local last, calm = unpack(call('HMGET', key('beats'), 'last', 'calm'))
+  if not last or now - last > a.lease / 2 then
+    calm = now + a.lease / 3
   end
-  local lost = call('ZRANGEBYSCORE', key('leases'), '-inf', now)
+  call('HSET', key('beats'), 'last', now, 'calm', calm)
+  local lost = now > tonumber(calm) and call('ZRANGEBYSCORE', key('leases'), '-inf', now) or {}
   for _, worker in ipairs(lost) do
     dismiss(worker, a.blame, a.problem)
     call('SREM', 'rq:workers', 'rq:worker:' .. worker)
@@ -100,8 +103,18 @@ end
 
 function op.release(a)
   if holds(a) then
+    if a.notice and live(a.id) then
+      set(a.id, 'notice', a.notice)
+    end
     release(a.worker, a.blame, a.problem)
   end
+end
+
+function op.remember(a)
+  if get(a.id, 'status') then
+    call('HSETNX', key('notes', a.id), a.name, a.text)
+  end
+  return call('HGET', key('notes', a.id), a.name) or a.text
 end
 
 local function record_step(a)
@@ -128,8 +141,10 @@ local function record_step(a)
   end
 end
 
+-- Gives nil if the turn no longer counts, else 1 or, if asked to `follow`, the item's next turn.
 function op.commit(a)
   if not holds(a) then
+    release(a.worker, 0) -- This may be a repeat, and the turn that the first call took is unknown to the worker.
     return false
   end
   call('HDEL', key('held'), a.worker)
@@ -150,12 +165,13 @@ function op.commit(a)
     record_step(a)
   end
   call('HDEL', key('tasks', a.id), 'blame:' .. a.task)
+  call('HDEL', key('item', a.id), 'notice')
   if tonumber(get(a.id, 'open')) == 0 then
     call('RPUSH', key('ready', a.id), 'summary')
   end
   offer(a.id)
   call('PUBLISH', key('changes'), a.id .. ' changed')
-  return true
+  return a.follow and op.claim(a) or true
 end
 
 return op[ARGV[1]](cjson.decode(ARGV[2]))

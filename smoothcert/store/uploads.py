@@ -41,6 +41,10 @@ class Uploads(Generic[UploadT]):
         """The blob that holds the upload as it came."""
         return f"{self.collection}/{id}/file"
 
+    def converted(self, id: str) -> str:
+        """The folder that holds the upload in the form that jobs read."""
+        return f"{self.collection}/{id}/converted"
+
     def _reserve(self, token: str | None) -> str:
         """A new id. Its folder is swept in a day, unless a record of it is added first."""
         id = f"{self.collection[:-1]}_{token or secrets.token_hex(10)}"

@@ -1,0 +1,92 @@
+"""A worker's side of the queue: its lease, and the turns that it takes. turns.lua holds the rules."""
+
+from typing import Any
+
+from smoothcert.schemas.base import Record
+from smoothcert.schemas.operations import WorkerInfo
+from smoothcert.schemas.problems import Problem
+from smoothcert.store.failures import CrashError, problem_for
+from smoothcert.store.ledger import Ledger
+
+INSPECT, PLAN, SUMMARY = "inspect", "plan", "summary"
+LOST_WORKER_BLAME = 1 / 10
+_LOST = CrashError("Ten workers in a row were lost while they ran one task. It may exhaust their hosts' memory.")
+
+
+class Turn(Record):
+    """One worker's sole right to run a task once."""
+
+    worker: str
+    id: str
+    """The job, or the upload to inspect."""
+    task: str
+    """INSPECT, PLAN, SUMMARY or a task's number."""
+    number: int
+    """No other turn of this job has it."""
+    state: str
+    """JSON: where the task's last committed turn left off."""
+    sharing: int
+    """The workers that share this one's cores, itself included."""
+
+
+class Gain(Record):
+    """What a turn adds to its job: an error, a result, a plan, or else a step. Strings are JSON."""
+
+    error: str | None = None
+    result: str | None = None
+    plan: str | None = None
+    outline: str | None = None
+    """The part of the plan that all kinds have."""
+    tasks: int | None = None
+    rows: dict[int, str] = {}  # noqa: RUF012
+    done: float = 0
+    state: str | None = None
+
+
+def _fence(turn: Turn) -> dict[str, Any]:
+    return turn.model_dump(include={"worker", "id", "task", "number"})
+
+
+def holds(ledger: Ledger, turn: Turn) -> bool:
+    """Whether the turn still counts: its job is not canceled, and no other worker has taken over."""
+    return bool(ledger.call("holds", **_fence(turn)))
+
+
+class Lease:
+    def __init__(self, ledger: Ledger, info: WorkerInfo, seconds: float) -> None:
+        self._ledger, self._seconds = ledger, seconds
+        self.info = info
+
+    def _self(self) -> dict[str, Any]:
+        host = self.info.host if self.info.device == "cpu" else None
+        return {"worker": self.info.name, "info": self.info.model_dump_json(), "lease": self._seconds, "host": host}
+
+    def _turn(self, id: str, answer: Any) -> Turn | None:
+        if not isinstance(answer, list):
+            return None
+        task, number, state, sharing = answer
+        return Turn(worker=self.info.name, id=id, task=task, number=number, state=state, sharing=sharing)
+
+    def renew(self) -> list[str]:
+        """Also hand back the turns of workers whose lease has run out, and give their names."""
+        problem = problem_for(_LOST).model_dump_json()
+        lost = self._ledger.call("beat", blame=LOST_WORKER_BLAME, problem=problem, **self._self())
+        return [name.decode() for name in lost]
+
+    def claim(self, id: str) -> Turn | None:
+        """The next turn of this job or upload, if it has one to give."""
+        return self._turn(id, self._ledger.call("claim", id=id, **self._self()))
+
+    def commit(self, turn: Turn, gain: Gain, seconds: float, *, follow: bool = False) -> tuple[bool, Turn | None]:
+        """Whether the gain was recorded, and with `follow`, the same job's next turn."""
+        arguments = self._self() | _fence(turn) | gain.model_dump()
+        answer = self._ledger.call("commit", seconds=seconds, follow=follow, **arguments)
+        return answer is not None, self._turn(turn.id, answer)
+
+    def release(self, turn: Turn, blame: float = 0, problem: Problem | None = None, notice: str | None = None) -> None:
+        """Hand a turn back. When the blame since its task last made progress reaches 1, the job fails."""
+        text = problem and problem.model_dump_json()
+        self._ledger.call("release", blame=blame, problem=text, notice=notice, **_fence(turn))
+
+    def leave(self) -> None:
+        self._ledger.call("leave", **self._self())

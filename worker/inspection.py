@@ -1,0 +1,47 @@
+"""Reading an upload for the first time, in the compute process, and saying what it holds."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from smoothcert.datasets.convert import convert
+from smoothcert.datasets.options import DataOptions
+from smoothcert.models.load import LoadOptions, load_network
+from smoothcert.models.network import Network
+from smoothcert.schemas.uploads import DatasetInfo, DatasetUpload, ModelInfo, ModelUpload, UploadOptions
+from smoothcert.store.facade import Store
+
+
+def _arguments(options: UploadOptions) -> dict[str, Any]:
+    given = options.model_dump(exclude={"name"}, exclude_defaults=True)
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+
+
+def read_model(store: Store, upload: ModelUpload, spare: Path) -> Network:
+    with store.blobs.on_disk(store.models.file(upload.id), spare) as path:
+        return load_network(path, LoadOptions(**_arguments(upload.options)), store.settings.limits)
+
+
+def describe_model(network: Network) -> ModelInfo:
+    return ModelInfo.model_validate(
+        {
+            "role": network.role,
+            "architecture": network.architecture,
+            "parameters": sum(parameter.numel() for parameter in network.module.parameters()),
+            "input_shape": network.input_shape,
+            "resizes": network.resize is not None,
+            "normalization": asdict(network.normalization),
+            "precision": network.precision,
+            "recipe": dict(network.recipe),
+        }
+    )
+
+
+def convert_dataset(store: Store, upload: DatasetUpload, spare: Path) -> DatasetInfo:
+    """Write the stored form, from which a task reads only its own rows."""
+    with (
+        store.blobs.on_disk(store.datasets.file(upload.id), spare) as source,
+        store.blobs.filling(store.datasets.converted(upload.id), f"datasets/{upload.id}/scratch", spare) as folder,
+    ):
+        info = convert(source, folder, DataOptions(**_arguments(upload.options)), store.settings.limits)
+    return DatasetInfo.model_validate(asdict(info))

@@ -1,0 +1,106 @@
+"""A job's resources in the service's store, with models and datasets kept warm between jobs."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.stored import open_dataset
+from smoothcert.errors import ConflictError
+from smoothcert.models.network import Network
+from smoothcert.models.save import to_safetensors
+from smoothcert.schemas.base import Source
+from smoothcert.schemas.uploads import ModelOptions, ModelUpload
+from smoothcert.store.facade import Store
+from smoothcert.store.jobs import file_blob
+from smoothcert.store.ledger import key as redis_key
+from smoothcert.store.turns import Turn, holds
+from smoothcert.worker.context import FinishedJob
+from smoothcert.worker.inspection import describe_model, read_model
+
+WARM_UPLOADS = 16
+WARM_SHARE = 1 / 16
+"""Of the memory limit. The engine keeps copies of each model, and tasks need the rest."""
+
+
+def _bytes(network: Network) -> int:
+    return sum(tensor.nbytes for tensor in chain(network.module.parameters(), network.module.buffers()))
+
+
+class Warm:
+    """The uploads that were used last."""
+
+    def __init__(self, store: Store, spare: Path) -> None:
+        self.store, self.spare = store, spare
+        self._models: OrderedDict[str, Network] = OrderedDict()
+        self.dataset: Callable[[str], Dataset] = lru_cache(WARM_UPLOADS)(self._open)
+
+    def _open(self, id: str) -> Dataset:
+        folder = self.store.datasets.converted(id)
+        return open_dataset(lambda name, start, stop: self.store.blobs.read(f"{folder}/{name}", start, stop))
+
+    def model(self, upload: ModelUpload) -> Network:
+        if upload.id not in self._models:
+            self._models[upload.id] = read_model(self.store, upload, self.spare)
+            budget = self.store.settings.limits.compute_memory_bytes * WARM_SHARE
+            # One job may use three models at once: a classifier, a denoiser and a generator.
+            while len(self._models) > 3 and (
+                len(self._models) > WARM_UPLOADS or sum(map(_bytes, self._models.values())) > budget
+            ):
+                self._models.popitem(last=False)
+        self._models.move_to_end(upload.id)
+        return self._models[upload.id]
+
+
+class StoredResources:
+    def __init__(self, warm: Warm, owner: str, turn: Turn) -> None:
+        self._warm, self._store, self._owner, self._turn = warm, warm.store, owner, turn
+
+    def model(self, id: str) -> Network:
+        return self._warm.model(self._store.models.get(self._owner, id))
+
+    def dataset(self, id: str) -> Dataset:
+        self._store.ledger.require(self._owner, "datasets", id)
+        return self._warm.dataset(id)
+
+    def source(self, id: str) -> Source:
+        upload = (self._store.models if id.startswith("model") else self._store.datasets).get(self._owner, id)
+        return Source(id=id, name=upload.name, sha256=upload.sha256)
+
+    def finished_job(self, id: str) -> FinishedJob:
+        jobs = self._store.jobs
+        result = jobs.get(self._owner, id).result
+        if result is None:
+            raise ConflictError(f"The job {id} has no result.")
+        return FinishedJob(jobs.request(self._owner, id), result, list(jobs.all_rows(self._owner, id)))
+
+    def _fence(self) -> None:
+        """A worker that was given up for lost must not change the files of the one that took over."""
+        if not holds(self._store.ledger, self._turn):
+            raise ConflictError("This turn no longer counts.")
+
+    def add_model(self, network: Network, name: str) -> str:
+        token = hashlib.sha256(f"{self._turn.id} {name}".encode()).hexdigest()[:20]
+        options = ModelOptions(name=name[:256], role=network.role, precision=network.precision)
+        data = to_safetensors(network)
+        self._fence()
+        return self._store.models.add(self._owner, options, data, token=token, info=describe_model(network)).id
+
+    def remembered(self, model: str, key: str, make: Callable[[], str]) -> str:
+        ledger = self._store.ledger
+        text: bytes | None = ledger.redis.hget(redis_key("notes", model), key)
+        return (ledger.call("remember", id=model, name=key, text=make()) if text is None else text).decode()
+
+    def write(self, name: str, data: bytes) -> None:
+        self._fence()
+        self._store.blobs.write(file_blob(self._turn.id, name), data)
+
+    def read(self, name: str) -> bytes:
+        return self._store.blobs.read(file_blob(self._turn.id, name))
+
+    def remove(self, name: str) -> None:
+        self._fence()
+        self._store.blobs.remove(file_blob(self._turn.id, name))
