@@ -85,8 +85,8 @@ class _Reach:
                 )
             case "noise":
                 return (
-                    f"the noise. Nearly every vote agreed, but {request.noise} noise at σ = {request.sigma:g} certifies "
-                    f"little more than {_down(self.largest)} at any number of draws. A larger σ raises that in step."
+                    f"the noise. Nearly every vote agreed, but {request.noise} noise at σ = {request.sigma:g} "
+                    f"certifies little more than {_down(self.largest)} at any n. A larger σ raises that in step."
                 )
             case "radii":
                 return "the request. They reached the largest radius that was asked for, and may reach more."

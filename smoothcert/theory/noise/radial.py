@@ -107,7 +107,10 @@ class GammaLengths:
         return self._length(special.gammainccinv(self.shape, mass))
 
     def mass_outside(self, length: float) -> float:
-        return float(special.gammaincc(self.shape, math.exp(min(self._log_level(length), 700))))
+        log_level = self._log_level(length)
+        if log_level < -700:  # the level underflows, and the series has one term
+            return -math.expm1(self.shape * log_level - math.lgamma(self.shape + 1))
+        return float(special.gammaincc(self.shape, math.exp(min(log_level, 700))))
 
     def draw(self, rng: np.random.Generator, rows: int) -> Floats:
         return self._length(rng.standard_gamma(self.shape + 1, rows)) * rng.power(self.dimension, rows)
