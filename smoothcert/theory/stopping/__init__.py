@@ -5,10 +5,22 @@ from typing import Literal
 
 from smoothcert.theory.noise import Noise, Norm
 from smoothcert.theory.stopping.fixed import FixedRule
-from smoothcert.theory.stopping.protocol import Look, Rule, Stopped, Verdict
+from smoothcert.theory.stopping.protocol import Look, Rule, Schedule, Stopped, Verdict
+from smoothcert.theory.stopping.radii import RadiiRule
 from smoothcert.theory.stopping.reach import check_reach, check_request, largest_radius
+from smoothcert.theory.stopping.tolerance import DEFAULT_TOLERANCE, ToleranceRule
 
-__all__ = ["Look", "Rule", "Stopped", "Verdict", "check_request", "largest_radius", "make_rule"]
+__all__ = [
+    "DEFAULT_TOLERANCE",
+    "Look",
+    "Rule",
+    "Schedule",
+    "Stopped",
+    "Verdict",
+    "check_request",
+    "largest_radius",
+    "make_rule",
+]
 
 
 @lru_cache(maxsize=64)
@@ -25,4 +37,8 @@ def make_rule(
 ) -> Rule:
     """The rule of one job. Raises InputError if n cannot reach what is asked."""
     check_reach(noise, norm=norm, n=n, alpha=alpha, radii=radii)
-    return FixedRule(noise, norm, n, n0, alpha)
+    if stopping == "fixed":
+        return FixedRule(noise, norm, n, n0, alpha)
+    if radii is not None:
+        return RadiiRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, radii=radii)
+    return ToleranceRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, tolerance=tolerance or DEFAULT_TOLERANCE)

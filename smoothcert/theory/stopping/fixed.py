@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import Noise, Norm
-from smoothcert.theory.stopping.protocol import Look, Verdict
+from smoothcert.theory.stopping.protocol import Look, Schedule, Verdict
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,23 @@ class FixedRule:
     n0: int
     alpha: float
 
+    @property
+    def most_draws(self) -> int:
+        return self.n0 + self.n
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(looks=(self.n,))
+
     def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
         return self.n0
 
     def decide(self, looks: Sequence[Look], *, wrong: bool) -> int | Verdict:
-        if not looks:
-            return self.n
-        look = looks[-1]
+        return self.at(looks[-1], wrong=wrong) if looks else self.n
+
+    def at(self, look: Look, *, wrong: bool) -> Verdict:
+        if look.draws != self.n:
+            raise KeyError(look.draws)
         p_lower = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self.alpha))
         certified = p_lower > 0.5
         radius = self.noise.radius(p_lower, self.norm) if certified else 0.0

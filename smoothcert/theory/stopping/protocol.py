@@ -32,10 +32,45 @@ class Verdict:
     radius: float
     stopped: Stopped
     evidence: Look | None
-    """The look that justifies `p_lower`. It may be earlier than the last one taken."""
+    """The look that justifies `p_lower`, which is the last one taken. None where nothing is claimed of the rate."""
+
+
+@dataclass(frozen=True)
+class Band:
+    """Vote rates from `low` up to `high` are tested at `alpha` after `draws`, and at `alpha_elsewhere` otherwise."""
+
+    low: float
+    high: float
+    draws: int
+    alpha: float
+    alpha_elsewhere: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a rule spends alpha: all that a reader needs to check a row, or the rule itself."""
+
+    looks: tuple[int, ...]
+    """The totals of draws at which a radius can be certified."""
+    wrong_class_draws: int | None = None
+    """The one look of an input whose chosen class is not its label."""
+    radii: tuple[float, ...] | None = None
+    vote_rates: tuple[float, ...] | None = None
+    """What each of `radii` needs."""
+    most_misses: tuple[tuple[int, ...], ...] | None = None
+    """For each of `radii` and each look: the most votes for other classes with which it passes, or -1."""
+    tolerance: float | None = None
+    bands: tuple[Band, ...] | None = None
 
 
 class Rule(Protocol):
+    @property
+    def most_draws(self) -> int:
+        """The most that one input can take, selection included."""
+
+    @property
+    def schedule(self) -> Schedule: ...
+
     def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
         """The total of selection draws wanted, given each class's votes so far (all 0 at first).
 
@@ -47,4 +82,10 @@ class Rule(Protocol):
 
         `looks` are the looks that this rule asked for so far, none at first. `wrong` says that the
         input has a label and the chosen class is another.
+        """
+
+    def at(self, look: Look, *, wrong: bool) -> int | Verdict:
+        """`decide` after this look. Earlier looks never matter, so a row's counts are enough to check it.
+
+        Raises KeyError if the rule never looks at that many draws.
         """
