@@ -12,7 +12,7 @@ import torch
 from smoothcert import __version__
 from smoothcert.schemas.base import JobRequest, Provenance, Result, Row
 from smoothcert.schemas.preflight import DryRunResult
-from smoothcert.worker.context import Context
+from smoothcert.worker.context import Context, device_name
 from smoothcert.worker.kind import Kind, Plan, Step
 
 
@@ -44,7 +44,7 @@ def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context:
     provenance = Provenance(
         request=request.model_dump(mode="json", exclude={"inputs"}),
         files={cited.field: context.resources.source(cited.id) for cited in request.citations() if cited.role != "job"},
-        device=torch.cuda.get_device_name(context.device) if context.device.type == "cuda" else "cpu",
+        device=device_name(context.device),
         versions={
             "smoothcert": __version__,
             "python": platform.python_version(),

@@ -74,7 +74,9 @@ def _is_relu(node: fx.Node) -> bool:
 
 
 def _may_write(node: fx.Node) -> bool:
-    return layer_of(node, nn.Conv2d) is None and layer_of(node, FusedConv) is None and node.target is not operator.getitem
+    return (
+        layer_of(node, nn.Conv2d) is None and layer_of(node, FusedConv) is None and node.target is not operator.getitem
+    )
 
 
 def _other_term(total: fx.Node, term: fx.Node) -> fx.Node | None:

@@ -49,7 +49,18 @@ def top_class(logits: torch.Tensor) -> torch.Tensor:
     return torch.where(finite, logits.argmax(1), logits.shape[1])
 
 
-@dataclass(frozen=True)
+def classes_of(classify: Classifier, x: torch.Tensor, batch: int) -> NDArray[np.int64]:
+    """The `top_class` of each input, without noise."""
+    found = torch.empty(len(x), dtype=torch.int64, device=x.device)
+
+    def run(first: int) -> None:
+        found[first : first + batch] = top_class(classify(x[first : first + batch].clone()))
+
+    run_in_lanes(run, range(0, len(x), batch), x.device)
+    return found.cpu().numpy()
+
+
+@dataclass
 class Voter:
     """The noisy votes of one classifier. Batches mix the spans that are asked for together."""
 
@@ -58,6 +69,7 @@ class Voter:
     classes: int
     streams: Streams
     batch: int
+    """Halved whenever the GPU runs out of memory, which leaves the noise as it was."""
 
     def __post_init__(self) -> None:
         if self.classes < 2:
@@ -67,7 +79,7 @@ class Voter:
         """The votes for each class in each span. Raises InputError if any logit is not finite."""
         counts = np.zeros((len(spans), self.classes + 1), np.int64)
         for owners, pieces in _portions(spans):
-            counts[owners] += self._count(pieces)
+            counts[owners] += self._count_within_memory(pieces)
         if (broken := np.flatnonzero(counts[:, -1])).size:
             raise InputError(
                 f"The model gave NaN or infinite logits on a noisy copy of input {spans[broken[0]].input}, "
@@ -75,6 +87,16 @@ class Voter:
                 field="model",
             )
         return counts[:, :-1]
+
+    def _count_within_memory(self, spans: Sequence[Span]) -> NDArray[np.int64]:
+        while True:
+            try:
+                return self._count(spans)
+            except torch.OutOfMemoryError:
+                if self.batch == 1:
+                    raise
+            self.batch //= 2
+            torch.cuda.empty_cache()
 
     def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         device, width = self.streams.device, self.classes + 1

@@ -23,7 +23,7 @@ class CertifyOptions(SamplingRequest):
     """The draws that choose one input's class."""
     stopping: Literal["adaptive", "fixed"] = "adaptive"
     """`fixed` takes exactly n draws for every input."""
-    radii: list[Annotated[float, Field(ge=0)]] | None = Field(None, min_length=1, max_length=256)
+    radii: list[Annotated[float, Field(ge=0, le=1e12)]] | None = Field(None, min_length=1, max_length=256)
     """Decide just these radii, with far fewer draws."""
     tolerance: float | None = Field(None, gt=0, lt=1)
     """Without radii: stop when less radius than this is left to gain."""
@@ -34,6 +34,21 @@ class CertifyOptions(SamplingRequest):
     @classmethod
     def _rising(cls, radii: list[float] | None) -> list[float] | None:
         return radii and sorted({abs(radius) for radius in radii})
+
+    def check_at(self, sigma: float, dimension: int | None) -> None:
+        """Raise InputError if n cannot reach what is asked at this σ."""
+        from smoothcert.theory.stopping import check_request
+
+        check_request(
+            noise=self.noise,
+            sigma=sigma,
+            exponent=self.exponent,
+            dimension=dimension,
+            norm=self.norm,
+            n=self.n,
+            alpha=self.alpha,
+            radii=self.radii,
+        )
 
     def rule_at(self, sigma: float, dimension: int) -> "Rule":
         """The stopping rule. Raises InputError if n cannot reach what is asked."""
@@ -63,8 +78,8 @@ class CertifyRequest(SmoothingRequest, CertifyOptions):
     kind: Literal["certify"] = "certify"
 
     def check(self, dimension: int | None = None) -> None:
-        if dimension is not None:
-            self.rule_at(self.sigma, dimension)
+        super().check(dimension)
+        self.check_at(self.sigma, dimension)
 
 
 class CertifyRow(Row):
@@ -87,6 +102,11 @@ class CertifyRow(Row):
     evidence_votes: int | None
     evidence_draws: int | None
     """The look that justifies `p_lower`."""
+
+    @property
+    def abstained(self) -> bool:
+        """A wrong class that was not worth confirming is a mistake, not an abstention."""
+        return self.prediction is None and self.stopped != "unconfirmed"
 
     def certified_at(self, radius: float) -> bool:
         return self.prediction is not None and self.prediction == self.label and self.radius >= radius

@@ -33,6 +33,27 @@ KINDS = {
     "train": KindSchemas(TrainRequest, TrainRow, TrainResult),
 }
 
-AnyRequest = Annotated[CertifyRequest | PredictRequest | SmoothingBoundRequest | SweepRequest | ModulusRequest | GeneratorBoundRequest | AttackRequest | TrainRequest, Field(discriminator="kind")]
-AnyResult = Annotated[CertifyResult | PredictResult | SmoothingBoundResult | SweepResult | ModulusResult | GeneratorBoundResult | AttackResult | TrainResult | DryRunResult, Field(discriminator="kind")]
+AnyRequest = Annotated[
+    CertifyRequest
+    | PredictRequest
+    | SmoothingBoundRequest
+    | SweepRequest
+    | ModulusRequest
+    | GeneratorBoundRequest
+    | AttackRequest
+    | TrainRequest,
+    Field(discriminator="kind"),
+]
+AnyResult = Annotated[
+    CertifyResult
+    | PredictResult
+    | SmoothingBoundResult
+    | SweepResult
+    | ModulusResult
+    | GeneratorBoundResult
+    | AttackResult
+    | TrainResult
+    | DryRunResult,
+    Field(discriminator="kind"),
+]
 AnyRow = CertifyRow | PredictRow | SmoothingBoundRow | SweepRow | ModulusRow | GeneratorBoundRow | AttackRow | TrainRow

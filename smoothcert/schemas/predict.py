@@ -23,12 +23,16 @@ class PredictRequest(SmoothingRequest):
     """Project each noisy input onto this generator's range before classifying it."""
 
     def citations(self) -> list[Citation]:
-        cited = [Citation("dataset", self.dataset or "", "dataset"), Citation("generator", self.generator or "", "generator")]
+        cited = [
+            Citation("dataset", self.dataset or "", "dataset"),
+            Citation("generator", self.generator or "", "generator"),
+        ]
         return [*super().citations(), *(citation for citation in cited if citation.id)]
 
     def check(self, dimension: int | None = None) -> None:
         from smoothcert.theory.confidence import draws_needed
 
+        super().check(dimension)
         if (self.dataset is None) == (self.inputs is None):
             raise InputError("Give either dataset or inputs, and not both.", field="dataset")
         needed = draws_needed(p=0.5, alpha=self.alpha / 2)

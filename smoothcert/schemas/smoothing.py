@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from smoothcert.errors import InputError
 from smoothcert.schemas.base import Citation, Id, JobRequest, NoiseName, Select, Sigma
 
 if TYPE_CHECKING:
@@ -31,6 +32,13 @@ class SamplingRequest(JobRequest):
         from smoothcert.theory.noise import make_noise
 
         return make_noise(self.noise, sigma=sigma, dimension=dimension, exponent=self.exponent)
+
+    def check(self, dimension: int | None = None) -> None:
+        from smoothcert.theory.noise import check_exponent
+
+        check_exponent(self.noise, self.exponent)
+        if self.value_range is not None and self.value_range[0] >= self.value_range[1]:
+            raise InputError("value_range must be the least value and then the greatest.", field="value_range")
 
     def citations(self) -> list[Citation]:
         return [Citation("denoiser", self.denoiser, "denoiser")] if self.denoiser else []

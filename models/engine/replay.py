@@ -1,0 +1,38 @@
+"""Launch a whole forward pass as one CUDA graph."""
+
+import torch
+
+from smoothcert.models.engine.checks import Forward
+
+_SMALLEST = 16
+
+
+class Replay:
+    """Batches are padded to a power of two, with a graph for each size. The next call overwrites the logits."""
+
+    def __init__(self, forward: Forward) -> None:
+        self._forward = forward
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        size = padded_size(len(x))
+        if size not in self._graphs:
+            self._graphs[size] = self._capture(x, size)
+        graph, inputs, logits = self._graphs[size]
+        inputs[: len(x)] = x
+        graph.replay()
+        return logits[: len(x)]
+
+    def _capture(self, x: torch.Tensor, size: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]:
+        layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format
+        inputs = torch.empty(size, *x.shape[1:], device=x.device, memory_format=layout).copy_(x[:1])
+        self._forward(inputs)  # Kernels are chosen and loaded on the first call, which a capture does not allow.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, pool=self._pool):
+            logits = self._forward(inputs)
+        return graph, inputs, logits
+
+
+def padded_size(rows: int) -> int:
+    return max(_SMALLEST, 1 << (rows - 1).bit_length())

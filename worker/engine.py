@@ -1,0 +1,80 @@
+"""A tuned model with its measured plan, ready to count votes. It needs only torch, NumPy and SciPy."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from smoothcert.measure.lanes import lane_count, run_in_lanes
+from smoothcert.measure.streams import Phase, Streams
+from smoothcert.measure.tuning import best_batch, draws_per_second
+from smoothcert.measure.votes import Voter, from_rows, to_rows
+from smoothcert.models.engine.tuned import Form, TunedModel
+from smoothcert.models.network import Precision
+from smoothcert.theory.noise import Noise
+
+_ROUND_SECONDS = 0.3
+_COMPILER_MUST_GAIN = 1.05
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    """The choices that can flip a near-tied vote. Under one plan, one seed gives the same rows."""
+
+    batch: int
+    draws_per_second: float
+    lanes: int
+    compiled: bool = False
+
+    @property
+    def round_draws(self) -> int:
+        """The draws between two chances to look at the counts or to pause: an equal share for every lane."""
+        share = self.batch * (self.lanes + self.lanes % 2)
+        return share * max(1, round(_ROUND_SECONDS * self.draws_per_second / share))
+
+
+class Engine:
+    def __init__(
+        self, function: nn.Module, x: torch.Tensor, noise: Noise, device: torch.device, precision: Precision = "float32"
+    ) -> None:
+        """Noisy copies of the one input `x` serve to check the model and to time it."""
+        self.shape, self._x, self._streams = tuple(x.shape), x, Streams(noise, 0, device)
+        probe = torch.empty(8 if x.numel() < 2**14 else 2, x.numel(), device=device)
+        self._streams.add(to_rows(x[None].to(device))[0], (Phase.PREFLIGHT, 0), 0, out=probe)
+        self.model = TunedModel(function, from_rows(probe, self.shape), precision)
+        self._function = function
+        self._forms: dict[int | None, Form] = {}
+
+    def at(self, precision: Precision) -> "Engine":
+        return Engine(self._function, self._x, self._streams.noise, self.model.device, precision)
+
+    def measure(self) -> EnginePlan:
+        batch, rate = best_batch(self._voter(self.model.form(), self._streams, 1), self._x)
+        return EnginePlan(batch, rate, lane_count(self.model.device))
+
+    def measure_compiled(self, plan: EnginePlan) -> EnginePlan:
+        """The plan with compilation if that works here and is faster, else as it was."""
+        trial = replace(plan, compiled=True)
+        if "compiled" not in self.form(trial).optimisations:
+            return plan
+        voters = [self.voter(each, self._streams) for each in (plan, trial)]
+        rates = [[draws_per_second(voter, self._x) for voter in voters] for _ in range(3)]
+        gain = max(rate for _, rate in rates) / max(rate for rate, _ in rates)
+        return replace(trial, draws_per_second=plan.draws_per_second * gain) if gain > _COMPILER_MUST_GAIN else plan
+
+    def form(self, plan: EnginePlan) -> Form:
+        key = plan.batch if plan.compiled else None
+
+        def build(_: None) -> None:
+            self._forms[key] = self.model.form(compiled_batch=key)
+
+        if key not in self._forms:
+            # In a lane, since compiled code is made for the number of threads that its caller has.
+            run_in_lanes(build, [None], self.model.device)
+        return self._forms[key]
+
+    def voter(self, plan: EnginePlan, streams: Streams) -> Voter:
+        return self._voter(self.form(plan), streams, plan.batch)
+
+    def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
+        return Voter(form.forward, self.shape, self.model.classes, streams, batch)

@@ -1,0 +1,115 @@
+"""Catch a wrong set-up in seconds, before the long run. These draws come from a stream of their own."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.errors import InputError
+from smoothcert.measure.streams import Phase
+from smoothcert.measure.votes import Span, classes_of, from_rows, to_rows
+from smoothcert.schemas.preflight import Preflight
+from smoothcert.schemas.smoothing import SamplingRequest
+from smoothcert.worker.engine import Engine
+from smoothcert.worker.normalizers import check_normalizer
+from smoothcert.worker.smoothed import Smoothed
+from smoothcert.worker.units import check_units, unit_images, wrong_units
+
+_SECONDS = 0.4
+_MOST_INPUTS, _FEWEST_INPUTS = 256, 8
+_RATED_INPUTS, _RATED_DRAWS = 16, 32
+
+
+@dataclass(frozen=True)
+class Findings:
+    preflight: Preflight
+    notes: list[str]
+    labels: list[int | None]
+    votes: NDArray[np.int64]
+    """Each class's votes for a few inputs, with those `labels`, from which to estimate the job's draws."""
+
+
+_seen: WeakKeyDictionary[Engine, dict[tuple[object, ...], Findings]] = WeakKeyDictionary()
+
+
+def run_preflight(request: SamplingRequest, smoothed: Smoothed, dataset_id: str | None) -> Findings:
+    """Raise InputError for a set-up that would certify something other than what the user means."""
+    check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier)
+    if dataset_id is None:
+        return _examine(request, smoothed)
+    seen = _seen.setdefault(smoothed.engine, {})
+    key = (dataset_id, smoothed.noise, request.value_range is None)
+    if key not in seen:
+        seen[key] = _examine(request, smoothed)
+    return seen[key]
+
+
+def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
+    dataset, model, voter = smoothed.dataset, smoothed.engine.model, smoothed.voter(seed=0)
+    budget = int(_SECONDS * smoothed.plan.draws_per_second)
+    count = min(len(dataset), max(min(budget // 2, _MOST_INPUTS), _FEWEST_INPUTS))
+    indices = np.random.default_rng(0).choice(len(dataset), count, replace=False).tolist()
+    rows = to_rows(torch.from_numpy(dataset.take(indices)).to(model.device))
+    x = from_rows(rows, dataset.shape)
+
+    clean = classes_of(voter.classify, x, voter.batch)
+    if (broken := np.flatnonzero(clean == model.classes)).size:
+        raise InputError(f"The model gave NaN or infinite logits on input {indices[broken[0]]}.", field="model")
+    noisy_rows = torch.empty_like(rows)
+    for row, index, out in zip(rows, indices, noisy_rows, strict=True):
+        voter.streams.add(row, (Phase.PREFLIGHT, index), 0, out=out[None])
+    noisy_x = from_rows(noisy_rows, dataset.shape)
+    noisy = classes_of(voter.classify, noisy_x, voter.batch)
+    draws = min(max(budget // (2 * _RATED_INPUTS), 1), _RATED_DRAWS) if count > 1 else 1
+    votes = voter.count([Span(x[i], Phase.PREFLIGHT, indices[i], 0, draws) for i in range(min(count, _RATED_INPUTS))])
+
+    labels = None if dataset.labels is None else dataset.labels[indices]
+    if labels is not None:
+        check_normalizer(smoothed, (x, noisy_x), (clean == labels, noisy == labels), labels)
+    network = smoothed.pipeline.classifier
+    preflight = Preflight(
+        shape=list(dataset.shape),
+        value_range=list(dataset.value_range),
+        classes=model.classes,
+        normalization=network.normalization.name,
+        inputs_checked=count,
+        clean_accuracy=None if labels is None else float((clean == labels).mean()),
+        noisy_accuracy=None if labels is None else float((noisy == labels).mean()),
+        precision=model.precision,
+    )
+    if model.precision != "float32":
+        agreement = float((classes_of(model.plain, noisy_x, voter.batch) == noisy).mean())
+        preflight = preflight.model_copy(update={"float32_agreement": agreement})
+    notes = [*dataset.info.notes, *_accuracy_notes(request, smoothed, clean, noisy, labels)]
+    return Findings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
+
+
+def _accuracy_notes(
+    request: SamplingRequest,
+    smoothed: Smoothed,
+    clean: NDArray[np.int64],
+    noisy: NDArray[np.int64],
+    labels: NDArray[np.int64] | None,
+) -> list[str]:
+    if len(clean) < _FEWEST_INPUTS:
+        return []
+    truth = clean if labels is None else labels
+    chance, sigma = 1 / smoothed.engine.model.classes, smoothed.noise.sigma
+    without, under = float((clean == truth).mean()), float((noisy == truth).mean())
+    if max(without, under) < chance + 0.15 * (1 - chance):
+        return [
+            f"Accuracy is near chance even without noise ({without:.0%} of {len(clean)} inputs). "
+            "Check the order of the classes, the model's normalisation, and that the data belongs to this model."
+        ]
+    if under > chance + 0.25 * (without - chance):
+        return []
+    if sigma > 1 and unit_images(smoothed.dataset, request.value_range, smoothed.pipeline.classifier):
+        raise wrong_units(sigma)
+    figure = "Accuracy" if labels is not None else "Agreement with the clean prediction"
+    return [
+        f"{figure} under noise is near chance ({under:.0%}, against {without:.0%} without), so little can be "
+        f"certified. The model seems not to have been trained with noise of sigma = {sigma:g}. "
+        "Fine-tune it with a train job, put a denoiser before it, or lower sigma."
+    ]

@@ -1,0 +1,134 @@
+"""A request's smoothed classifier: its inputs, its noise and its warm engine."""
+
+import json
+import math
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+import torch
+from torch import nn
+
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.errors import InputError
+from smoothcert.measure.lanes import lane_count
+from smoothcert.measure.streams import Streams
+from smoothcert.measure.votes import Voter
+from smoothcert.models.engine.checks import uses_tf32
+from smoothcert.models.network import Network
+from smoothcert.schemas.preflight import Engine as EngineRecord
+from smoothcert.schemas.smoothing import SamplingRequest
+from smoothcert.theory.noise import Noise
+from smoothcert.worker.context import Context, device_name
+from smoothcert.worker.engine import Engine, EnginePlan
+
+_WARM_ENGINES = 8
+_warm: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The models that a noisy input passes through, in the order denoiser, generator, classifier."""
+
+    classifier: Network
+    denoiser: Network | None = None
+    generator: Network | None = None
+
+    def function(self, shape: tuple[int, ...]) -> nn.Module:
+        function = self.classifier.function(shape)
+        if self.generator is not None:
+            raise NotImplementedError
+        return function if self.denoiser is None else nn.Sequential(self.denoiser.function(shape), function).eval()
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    pipeline: Pipeline
+    dataset: Dataset
+    """Fitted to the model, with its labels as the model's outputs."""
+    indices: range
+    noise: Noise
+    engine: Engine
+    plan: EnginePlan
+    seed: int
+    remember: Callable[[str, Callable[[], EnginePlan]], EnginePlan]
+
+    def voter(self, seed: int | None = None) -> Voter:
+        """Counts votes on the job's noise, or on that of another seed."""
+        streams = Streams(self.noise, self.seed if seed is None else seed, self.engine.model.device)
+        return self.engine.voter(self.plan, streams)
+
+    def label(self, index: int) -> int | None:
+        return None if self.dataset.labels is None else int(self.dataset.labels[index])
+
+    def compiled(self) -> "Smoothed":
+        """With compilation, where it is measured to pay on this device."""
+        if not self.engine.model.worth_compiling:
+            return self
+        return replace(self, plan=self.remember("compiled", lambda: self.engine.measure_compiled(self.plan)))
+
+    def record(self) -> EngineRecord:
+        device = self.engine.model.device
+        return EngineRecord(
+            device=device_name(device),
+            batch=self.plan.batch,
+            lanes=lane_count(device),
+            optimisations=list(self.engine.form(self.plan).optimisations),
+            precision=self.engine.model.precision,
+            tf32=uses_tf32(device),
+            draws_per_second=self.plan.draws_per_second,
+        )
+
+
+def fitted_to(dataset: Dataset, network: Network) -> Dataset:
+    """Image files brought to the size and the channels that the model expects."""
+    shape, resize = network.input_shape or (), network.resize
+    channels = shape[0] if len(shape) == 3 else None
+    if resize is not None:
+        return dataset.fitted(resize.size, resize.shortest_edge, resize.interpolation, channels)
+    return dataset.fitted((shape[1], shape[2]), min(shape[1:]), channels=channels) if len(shape) == 3 else dataset
+
+
+def selected(request: SamplingRequest, dataset: Dataset) -> range:
+    if not (indices := request.select.indices(len(dataset))):
+        raise InputError(
+            f"select.start is {request.select.start}, but the dataset has only {len(dataset)} inputs.", field="select"
+        )
+    return indices
+
+
+def _warm_engine(pipeline: Pipeline, dataset: Dataset, index: int, noise: Noise, device: torch.device) -> Engine:
+    networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
+    key = (*map(id, networks), dataset.shape, device)
+    if key not in _warm:
+        x = torch.from_numpy(dataset.take([index]))[0]
+        _warm[key] = Engine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision)
+        for network in filter(None, networks):  # An engine goes with its networks, before their ids can be reused.
+            weakref.finalize(network, _warm.pop, key, None)
+        if len(_warm) > _WARM_ENGINES:
+            _warm.popitem(last=False)
+    _warm.move_to_end(key)
+    return _warm[key]
+
+
+def smoothed_for(
+    request: SamplingRequest, model: str, sigma: float, dataset: Dataset, context: Context, generator: str | None = None
+) -> Smoothed:
+    """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`."""
+    resources, helpers = context.resources, (request.denoiser, generator)
+    pipeline = Pipeline(resources.model(model), *(resources.model(each) if each else None for each in helpers))
+    dataset = fitted_to(dataset, pipeline.classifier)
+    indices, shape = selected(request, dataset), dataset.shape
+    noise = request.noise_at(sigma, math.prod(shape))
+
+    engine = _warm_engine(pipeline, dataset, indices[0], noise, context.device)
+
+    def remember(name: str, measure: Callable[[], EnginePlan]) -> EnginePlan:
+        setting = [name, device_name(context.device), torch.__version__, engine.model.precision, shape, *helpers]
+        text = resources.remembered(model, json.dumps(setting), lambda: json.dumps(asdict(measure())))
+        return EnginePlan(**json.loads(text))
+
+    dataset = dataset.for_classes(engine.model.classes, pipeline.classifier.class_names)
+    plan = remember("engine", engine.measure)
+    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.entropy, remember)
