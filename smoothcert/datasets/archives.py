@@ -19,11 +19,10 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from smoothcert.datasets.entry import CHUNK_BYTES, Entry, damaged, on_disk, parsing
+from smoothcert.datasets.formats.image import IMAGE_SUFFIXES
 from smoothcert.datasets.sniff import Kind, kind_of
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
-
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 
 _DEEPEST_NESTING = 4
 _LONGEST_TAR_READ = 4 * CHUNK_BYTES

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from smoothcert.datasets.entry import Entry, some
+from smoothcert.datasets.formats.image import IMAGE_SUFFIXES
 from smoothcert.datasets.formats.sheet import SAMPLE_ROWS, Line, Sheet, column_asked_for, label_columns, open_sheet
 from smoothcert.datasets.labels import Labels, labels_from_text
 from smoothcert.datasets.names import SPLITS, choose_split, is_named, natural_order, split_of, words
@@ -146,7 +147,9 @@ def _from_listing(
         key=Line.filled,
         default=None,
     )
-    if header is not None and header.filled() < min(2, first.filled()):
+    if header and (
+        header.filled() < min(2, first.filled()) or header.cell(file_column).lower().endswith(IMAGE_SUFFIXES)
+    ):
         header = None
     lines = list(sheet.body(header, first))
     wanted = {entry.name for entry in images}
@@ -177,7 +180,7 @@ def _from_listing(
 
 
 def _file_column(sheet: Sheet, sample: list[Line], find: _Finder) -> int:
-    """The column that names most images. Row numbers and labels can pass for names like 3.png, so real names count more."""
+    """The column that names most images. Any number can pass for 3.png, so real names count more."""
 
     def score(column: int) -> tuple[int, int]:
         cells = {cell for line in sample if find(cell := line.cell(column))}

@@ -57,7 +57,11 @@ def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) ->
 
 def channels_last(images: NDArray[Any]) -> NDArray[Any]:
     """(N, C, H, W) as a contiguous (N, H, W, C). A plane at a time is several times as fast as a transposed copy."""
-    return np.stack([images[:, channel] for channel in range(images.shape[1])], axis=-1)
+    count, channels, height, width = images.shape
+    rows = np.empty((count, height, width, channels), images.dtype)
+    for channel in range(channels):
+        rows[..., channel] = images[:, channel]
+    return rows
 
 
 def as_inputs(rows: NDArray[Any]) -> NDArray[np.float32]:

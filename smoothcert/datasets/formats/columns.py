@@ -85,8 +85,8 @@ def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
             return max(headers, key=lambda earlier: (earlier.filled() <= width, earlier.filled()), default=None), line
         above.append(line)
     raise InputError(
-        f"Cannot read {sheet.title} as a table: it has no rows of numbers. A CSV needs a row of features for each input. "
-        "If it lists images, upload it in a zip with them."
+        f"Cannot read {sheet.title} as a table: it has no rows of numbers. A CSV needs a row of features "
+        "for each input. If it lists images, upload it in a zip with them."
     )
 
 

@@ -15,6 +15,8 @@ from smoothcert.errors import InputError, LimitError
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
+
 # Pillow knows more formats, and hands some of them to other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DEEP_MODES = {"I", "F", "I;16", "I;16L", "I;16B"}

@@ -74,7 +74,8 @@ def _read_either(sheet: Sheet, columns: Columns, limits: Limits) -> _Reading:
             _read(sheet, columns, "comma", limits)
             raise InputError(
                 f"In {sheet.place(line)}, {cell!r} could be {number_in(cell, 'point'):g} or "
-                f"{number_in(cell, 'comma'):g}, and no other number shows the decimal mark. Set the option decimal to point or comma.",
+                f"{number_in(cell, 'comma'):g}, and no other number shows the decimal mark. "
+                "Set the option decimal to point or comma.",
                 field="decimal",
             )
     return reading

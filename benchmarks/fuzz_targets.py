@@ -1,0 +1,158 @@
+"""What `benchmarks.fuzz` runs: for each parser, a call that reads bytes, and sound files to start from.
+
+smoothcert is imported inside the functions, so that Atheris can instrument it first.
+"""
+
+import functools
+import gzip
+import io
+import pickle
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.support import samples
+
+X, Y = samples.images(2)
+TINY = X[:, :2, :2]
+DOT = samples.picture(TINY[0])
+
+
+@dataclass(frozen=True)
+class Target:
+    parse: Callable
+    """(data, an empty folder). It may raise only InputError."""
+    seeds: Callable
+    module: str = "smoothcert.datasets.convert"
+    """Importing it imports the parser."""
+
+
+def limits():
+    from smoothcert.limits import Limits
+
+    return Limits(unpacked_bytes=2**24, tensor_bytes=2**24, archive_members=1000, image_pixels=2**20, graph_nodes=1000)
+
+
+def dataset(data, folder):
+    """What is accepted must also be usable."""
+    from smoothcert.datasets.convert import load_dataset
+
+    (folder / "upload").write_bytes(data)
+    loaded = load_dataset(folder / "upload", folder / "stored", limits=limits()).fitted((4, 4), 5)
+    assert np.isfinite(loaded.take([0, len(loaded) - 1])).all()
+    loaded.for_classes(3, ["cat", "1", "dog"])
+
+
+def labels_csv(data, folder):
+    dataset(samples.zipped({"labels.csv": data, "a.png": DOT, "img/1.png": DOT, "img/b c.png": DOT}), folder)
+
+
+def file_names(data, folder):
+    """An archive with a file for each line, of the kind that the line's first byte picks."""
+    contents = [
+        DOT,
+        samples.npy(TINY),
+        samples.npy(Y),
+        samples.npy(np.array(["cat", "dog"])),
+        b"a.png,1\n",
+        b"a,y\n1,0",
+    ]
+    lines = [line for line in data.replace(b"\0", b"").split(b"\n")[:20] if line]
+    dataset(
+        samples.zipped({line[1:].decode(errors="replace"): contents[line[0] % len(contents)] for line in lines}), folder
+    )
+
+
+def model(data, folder):
+    from smoothcert.models.load import load_network
+
+    (folder / "upload").write_bytes(data)
+    load_network(folder / "upload", limits=limits())
+
+
+def member_of(make_archive, suffix):
+    """A target that fuzzes one member of a model's zip, since a zip's checksums would stop nearly every change."""
+
+    @functools.cache
+    def members():
+        with zipfile.ZipFile(io.BytesIO(make_archive())) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    def parse(data, folder):
+        model(samples.zipped({name: data if name.endswith(suffix) else old for name, old in members().items()}), folder)
+
+    return Target(parse, lambda: [data for name, data in members().items() if name.endswith(suffix)], MODELS)
+
+
+def checkpoint(**settings):
+    def make(torch):
+        return {"epoch": 1, "best": np.float64(0.5), "state_dict": torch.nn.Linear(3, 2).state_dict(prefix="module.")}
+
+    return samples.pt(make, **settings)
+
+
+def exported():
+    import torch
+    from smoothcert.models.export import export_module
+    from torch import nn
+
+    layers = [nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)]
+    return export_module(nn.Sequential(*layers).eval(), torch.zeros(2, 1, 6, 6))
+
+
+def formats(*names, x=TINY):
+    return lambda: [samples.FORMATS[name](x, Y) for name in names]
+
+
+def pickles():
+    objects = [{b"data": TINY, b"labels": [0, 1]}, (np.asfortranarray(TINY / 255), Y), [(TINY[0], np.int64(1))]]
+    return [
+        *(pickle.dumps(item, protocol) for item in objects for protocol in (2, 5)),
+        samples.cifar_batch_from_python_2(X, Y),
+    ]
+
+
+def pictures():
+    kinds = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
+    return [samples.picture(TINY[0, ..., 0].astype(np.uint16)), *(samples.picture(TINY[0], kind) for kind in kinds)]
+
+
+TABLES = [
+    b"a,b,label\n1.5,-2,0\n3e1,4,1\n",
+    b'Title\nsep=;\nid;x;Class\n1;"1.234,5";cat\n# note\n2;(3);dog\n',
+    b",0,1\n0,1 2\n",
+]
+LISTS = [
+    b"file,label\na.png,0\n1.png,1\nimg/b c.png,2\n",
+    b"Title\n;id;class;label\n0;a;cat;0\n1;1;dog;1\n2;b c;cat;0\n",
+]
+NAMES = [
+    b"0train/1/a.png\n0test/1/a.png\n0test/cat/b.png\n4test.csv",
+    b"1x_test.npy\n2y_test.npy\n3classes.npy\n1data_batch_1",
+    b"5train.csv\n5val.csv",
+]
+MODELS = "smoothcert.models.load"
+
+TARGETS = {
+    "table": Target(dataset, lambda: TABLES),
+    "labels-csv": Target(labels_csv, lambda: LISTS),
+    "file-names": Target(file_names, lambda: NAMES),
+    "archive": Target(dataset, formats("npz", "npy pair in zip", "npy pair in tar", "npz in tar.xz", "idx.gz")),
+    "npy": Target(
+        dataset, lambda: [samples.npy(x) for x in (TINY, np.asfortranarray(TINY / 2), Y, TINY.astype(">u2"))]
+    ),
+    "idx": Target(dataset, lambda: [samples.idx(TINY), samples.idx(TINY[0]), gzip.compress(samples.idx(TINY))]),
+    "cifar": Target(dataset, formats("cifar binary", "cifar-100 binary", x=X)),
+    "pickle": Target(dataset, pickles),
+    "mat": Target(
+        dataset, lambda: [samples.mat(X=TINY / 2, y=Y), samples.mat(True, X=TINY), samples.svhn(X[:1], Y[:1])]
+    ),
+    "tensors": Target(dataset, formats("safetensors", "pt", "pt legacy tuple", "pt pairs")),
+    "image": Target(dataset, pictures),
+    "checkpoint": Target(model, lambda: [checkpoint(), checkpoint(_use_new_zipfile_serialization=False)], MODELS),
+    "checkpoint-pickle": member_of(checkpoint, "data.pkl"),
+    "pt2": Target(model, lambda: [exported()], MODELS),
+    "pt2-graph": member_of(exported, "models/model.json"),
+}
