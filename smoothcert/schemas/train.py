@@ -19,7 +19,7 @@ _READERS: dict[str, tuple[Method, ...]] = {
     "epsilon": ("pgd",),
     "attack_steps": ("pgd",),
     "consistency_weight": ("consistency",),
-    **dict.fromkeys(("normalize", "validation", "holdout"), ("plain", "noise", "consistency", "pgd")),
+    **dict.fromkeys(("normalize", "value_range", "validation", "holdout"), ("plain", "noise", "consistency", "pgd")),
 }
 
 
@@ -118,6 +118,11 @@ class TrainRequest(JobRequest):
         if self.validation:
             cited.append(Citation("validation", self.validation, "dataset"))
         return cited
+
+    def check(self, dimension: int | None = None) -> None:
+        from smoothcert.theory.noise import check_exponent
+
+        check_exponent(self.noise, self.exponent)
 
     def most_draws(self, inputs: int) -> int:
         return len(self.select.indices(inputs)) * (self.epochs or 1) * (1 + (self.attack_steps or 0))

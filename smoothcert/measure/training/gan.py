@@ -16,13 +16,13 @@ SETTLING_BATCHES = 32
 
 
 class Discriminator(nn.Module):
-    """The logit that an image in [0, 1] is real. Strided convolutions halve it until a side is under 6."""
+    """The logit that an image in [0, 1] is real. Strided convolutions halve it until a side is under 8."""
 
     def __init__(self, shape: tuple[int, ...], width: int) -> None:
         super().__init__()
         channels, rows, columns = shape
         layers: list[nn.Module] = []
-        while min(rows, columns) >= 6:
+        while min(rows, columns) >= 8:
             first = not layers
             wider = width if first else min(2 * channels, 8 * width)
             convolution = nn.Conv2d(channels, wider, 4, stride=2, padding=1, bias=False)
