@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.support import samples
+from tests.support import data_files
 
-X, Y = samples.images(2)
+X, Y = data_files.images(2)
 TINY = X[:, :2, :2]
-DOT = samples.picture(TINY[0])
+DOT = data_files.picture(TINY[0])
 
 
 @dataclass(frozen=True)
@@ -46,22 +46,23 @@ def dataset(data, folder):
 
 
 def labels_csv(data, folder):
-    dataset(samples.zipped({"labels.csv": data, "a.png": DOT, "img/1.png": DOT, "img/b c.png": DOT}), folder)
+    dataset(data_files.zipped({"labels.csv": data, "a.png": DOT, "img/1.png": DOT, "img/b c.png": DOT}), folder)
 
 
 def file_names(data, folder):
     """An archive with a file for each line, of the kind that the line's first byte picks."""
     contents = [
         DOT,
-        samples.npy(TINY),
-        samples.npy(Y),
-        samples.npy(np.array(["cat", "dog"])),
+        data_files.npy(TINY),
+        data_files.npy(Y),
+        data_files.npy(np.array(["cat", "dog"])),
         b"a.png,1\n",
         b"a,y\n1,0",
     ]
     lines = [line for line in data.replace(b"\0", b"").split(b"\n")[:20] if line]
     dataset(
-        samples.zipped({line[1:].decode(errors="replace"): contents[line[0] % len(contents)] for line in lines}), folder
+        data_files.zipped({line[1:].decode(errors="replace"): contents[line[0] % len(contents)] for line in lines}),
+        folder,
     )
 
 
@@ -81,7 +82,9 @@ def member_of(make_archive, suffix):
             return {name: archive.read(name) for name in archive.namelist()}
 
     def parse(data, folder):
-        model(samples.zipped({name: data if name.endswith(suffix) else old for name, old in members().items()}), folder)
+        model(
+            data_files.zipped({name: data if name.endswith(suffix) else old for name, old in members().items()}), folder
+        )
 
     return Target(parse, lambda: [data for name, data in members().items() if name.endswith(suffix)], MODELS)
 
@@ -90,7 +93,7 @@ def checkpoint(**settings):
     def make(torch):
         return {"epoch": 1, "best": np.float64(0.5), "state_dict": torch.nn.Linear(3, 2).state_dict(prefix="module.")}
 
-    return samples.pt(make, **settings)
+    return data_files.pt(make, **settings)
 
 
 def exported():
@@ -103,20 +106,23 @@ def exported():
 
 
 def formats(*names, x=TINY):
-    return lambda: [samples.FORMATS[name](x, Y) for name in names]
+    return lambda: [data_files.FORMATS[name](x, Y) for name in names]
 
 
 def pickles():
     objects = [{b"data": TINY, b"labels": [0, 1]}, (np.asfortranarray(TINY / 255), Y), [(TINY[0], np.int64(1))]]
     return [
         *(pickle.dumps(item, protocol) for item in objects for protocol in (2, 5)),
-        samples.cifar_batch_from_python_2(X, Y),
+        data_files.cifar_batch_from_python_2(X, Y),
     ]
 
 
 def pictures():
     kinds = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")
-    return [samples.picture(TINY[0, ..., 0].astype(np.uint16)), *(samples.picture(TINY[0], kind) for kind in kinds)]
+    return [
+        data_files.picture(TINY[0, ..., 0].astype(np.uint16)),
+        *(data_files.picture(TINY[0], kind) for kind in kinds),
+    ]
 
 
 TABLES = [
@@ -141,13 +147,15 @@ TARGETS = {
     "file-names": Target(file_names, lambda: NAMES),
     "archive": Target(dataset, formats("npz", "npy pair in zip", "npy pair in tar", "npz in tar.xz", "idx.gz")),
     "npy": Target(
-        dataset, lambda: [samples.npy(x) for x in (TINY, np.asfortranarray(TINY / 2), Y, TINY.astype(">u2"))]
+        dataset, lambda: [data_files.npy(x) for x in (TINY, np.asfortranarray(TINY / 2), Y, TINY.astype(">u2"))]
     ),
-    "idx": Target(dataset, lambda: [samples.idx(TINY), samples.idx(TINY[0]), gzip.compress(samples.idx(TINY))]),
+    "idx": Target(
+        dataset, lambda: [data_files.idx(TINY), data_files.idx(TINY[0]), gzip.compress(data_files.idx(TINY))]
+    ),
     "cifar": Target(dataset, formats("cifar binary", "cifar-100 binary", x=X)),
     "pickle": Target(dataset, pickles),
     "mat": Target(
-        dataset, lambda: [samples.mat(X=TINY / 2, y=Y), samples.mat(True, X=TINY), samples.svhn(X[:1], Y[:1])]
+        dataset, lambda: [data_files.mat(X=TINY / 2, y=Y), data_files.mat(True, X=TINY), data_files.svhn(X[:1], Y[:1])]
     ),
     "tensors": Target(dataset, formats("safetensors", "pt", "pt legacy tuple", "pt pairs")),
     "image": Target(dataset, pictures),

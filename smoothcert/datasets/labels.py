@@ -1,6 +1,7 @@
 """Labels in every form that users keep them, as class numbers."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,8 @@ def texts_of(raw: NDArray[Any]) -> list[str]:
 
 def labels_from_text(texts: Sequence[str], names: Sequence[str] | None, where: Where) -> Labels:
     """Labels from class names, or from numbers that are written as text."""
-    texts = [text.strip() for text in texts]
+    texts = [_tidy(text) for text in texts]
+    names = None if names is None else [_tidy(name) for name in names]
     distinct = set(texts)
     if missing := {text for text in distinct if text.lower() in _MISSING and text not in (names or ())}:
         row = next(row for row, text in enumerate(texts) if text in missing)
@@ -77,12 +79,17 @@ def labels_from_text(texts: Sequence[str], names: Sequence[str] | None, where: W
     return Labels(np.array([number[text] for text in texts], np.int64), order, numbered=names is not None)
 
 
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.replace("\0", "").split()))
+
+
 def _refuse_respellings(names: set[str]) -> None:
     seen: dict[str, str] = {}
     for name in sorted(names):
-        if (other := seen.setdefault(name.casefold(), name)) != name:
+        plain = re.sub(r"[\s_.,;:*'\"]+", "", unicodedata.normalize("NFKC", name).casefold())
+        if (other := seen.setdefault(plain, name)) != name:
             raise InputError(
-                f"The labels {other!r} and {name!r} differ only in case. Spell each class one way, "
+                f"The labels {other!r} and {name!r} look like one class. Spell each class one way, "
                 "or if they are two classes, list all in the model's order with the option classes."
             )
 

@@ -6,9 +6,9 @@ from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import convert
 from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError, SmoothcertError
-from tests.support import samples
+from tests.support import data_files
 
-X, Y = samples.images()
+X, Y = data_files.images()
 CLEAN = X.transpose(0, 3, 1, 2).astype(np.float32) / 255
 
 
@@ -44,10 +44,10 @@ def test_flat_vectors_keep_their_units(shape, dtype):
 
 
 def test_flat_rows_are_images_when_given_a_shape():
-    for flat, shape in ((X.reshape(12, -1), (32, 32, 3)), (samples.planes(X), (3, 32, 32))):
+    for flat, shape in ((X.reshape(12, -1), (32, 32, 3)), (data_files.planes(X), (3, 32, 32))):
         np.testing.assert_array_equal(from_arrays(flat, options=DataOptions(shape=shape)).take(range(12)), CLEAN)
     with pytest.raises(InputError, match="784 values, but each input has 3,072"):
-        from_arrays(samples.planes(X), options=DataOptions(shape=(28, 28)))
+        from_arrays(data_files.planes(X), options=DataOptions(shape=(28, 28)))
 
 
 def test_float_images_are_never_rescaled():
@@ -104,7 +104,9 @@ def test_labels_in_every_form(y):
         ([[1, 0], [0.3, 0.7], [0, 1]], "row 1 is not one-hot"),
         ([[1, 0], [0, 1], [1, 1]], "row 2 is not one-hot"),
         (["cat", "", "dog"], "row 1 is missing"),
-        (["cat", "Cat", "dog"], "differ only in case"),
+        (["cat", "Cat", "dog"], "look like one class"),
+        (["cat", "cat.", "dog"], "look like one class"),
+        (["cat", "ｃａｔ", "dog"], "look like one class"),
         (["0", "1", "l"], "row 2 is 'l'"),
         ([0, 1], "3 inputs"),
         ([0, None, 1], "type object"),
@@ -121,6 +123,10 @@ def test_labels_outside_the_models_classes_are_refused():
     with pytest.raises(InputError, match="count from 1"):
         from_arrays(X, Y + 1).for_classes(10)
     assert from_arrays(X).for_classes(2).labels is None
+
+
+def test_spaces_and_the_form_of_an_accent_make_no_new_class():
+    assert from_arrays(X[:3], ["café noir", " cafe\u0301  noir", "tea"]).labels.tolist() == [0, 0, 1]
 
 
 def test_names_are_matched_to_the_models():
@@ -178,7 +184,7 @@ def test_the_fingerprint_follows_the_inputs_alone(monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "upload").write_bytes(samples.npz(x=X, y=Y))
+    (tmp_path / "upload").write_bytes(data_files.npz(x=X, y=Y))
     assert (
         convert(tmp_path / "upload", tmp_path / "stored")
         == stored.open_dataset(stored.folder_reader(tmp_path / "stored")).info

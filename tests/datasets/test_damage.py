@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from smoothcert.errors import InputError
-from tests.support import samples
-from tests.support.samples import FORMATS
+from tests.support import data_files
+from tests.support.data_files import FORMATS
 
-X, Y = samples.images(2)
+X, Y = data_files.images(2)
 WITHOUT_LENGTH = {"csv", "cifar binary", "cifar-100 binary", "svhn", "svhn compressed", "cifar matlab"}
 CHECKSUMMED = {name for name in FORMATS if name.startswith("npz") or name.endswith(("zip", "gz", "bz2"))} - {"idx.gz"}
 

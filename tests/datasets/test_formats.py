@@ -10,11 +10,11 @@ import pytest
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.errors import InputError
-from tests.support import samples
-from tests.support.samples import FORMATS, npy, npz, zipped
+from tests.support import data_files
+from tests.support.data_files import FORMATS, npy, npz, zipped
 from tests.support.shared import shared
 
-X, Y = samples.images()
+X, Y = data_files.images()
 INPUTS = X.transpose(0, 3, 1, 2).astype(np.float32) / 255
 
 
@@ -32,7 +32,7 @@ def test_every_format_gives_the_same_inputs_labels_and_fingerprint(load, name):
 
 
 @pytest.mark.parametrize(
-    "files", [{"x.npy": npy(X), "y.npy": npy(Y)}, samples.class_folders(X, Y), samples.listed(X, Y)]
+    "files", [{"x.npy": npy(X), "y.npy": npy(Y)}, data_files.class_folders(X, Y), data_files.listed(X, Y)]
 )
 def test_a_folder_reads_as_its_archive_does(load, files):
     dataset = load(files)
@@ -41,7 +41,7 @@ def test_a_folder_reads_as_its_archive_does(load, files):
 
 
 def test_a_lone_array_has_no_labels(load):
-    for content in (npy(X), samples.idx(X), samples.pt(lambda torch: torch.tensor(X)), npz(anything=X)):
+    for content in (npy(X), data_files.idx(X), data_files.pt(lambda torch: torch.tensor(X)), npz(anything=X)):
         dataset = load(content)
         assert dataset.labels is None
         np.testing.assert_array_equal(everything(dataset), INPUTS)
@@ -52,7 +52,7 @@ def test_bfloat16_is_read_exactly(load):
     from safetensors.torch import save
 
     values = torch.tensor(INPUTS).bfloat16().contiguous()
-    for content in (save({"x": values}), samples.pt(lambda _: values)):
+    for content in (save({"x": values}), data_files.pt(lambda _: values)):
         np.testing.assert_array_equal(everything(load(content)), values.float().numpy())
 
 
@@ -74,11 +74,11 @@ def test_test_inputs_never_get_the_training_labels(load):
 
 def test_cifar_training_batches_are_joined_in_order_and_named(load):
     names = [f"class {chr(106 - number)}" for number in range(10)]
-    files = {f"cifar/data_batch_{at + 1}": samples.cifar_batch(X[at : at + 1], Y[at : at + 1]) for at in range(11)}
-    files["cifar/test_batch"] = samples.cifar_batch(X[11:], Y[11:])
+    files = {f"cifar/data_batch_{at + 1}": data_files.cifar_batch(X[at : at + 1], Y[at : at + 1]) for at in range(11)}
+    files["cifar/test_batch"] = data_files.cifar_batch(X[11:], Y[11:])
     files["cifar/batches.meta"] = pickle.dumps({"label_names": names, "num_vis": 3072}, 2)
     files["cifar/readme.html"] = b"<meta>"
-    dataset = load(samples.tarred(files, "gz"), split="train")
+    dataset = load(data_files.tarred(files, "gz"), split="train")
     np.testing.assert_array_equal(everything(dataset), INPUTS[:11])
     assert dataset.labels.tolist() == Y[:11].tolist()
     assert dataset.info.class_names == tuple(names)
@@ -86,7 +86,7 @@ def test_cifar_training_batches_are_joined_in_order_and_named(load):
 
 
 def test_cifar_100_gives_fine_labels_unless_told(load):
-    content = samples.cifar_binary(X, Y, Y + 90)
+    content = data_files.cifar_binary(X, Y, Y + 90)
     assert load(content).labels.tolist() == (Y + 90).tolist()
     assert load(content, labels="coarse_labels").labels.tolist() == Y.tolist()
 
@@ -94,24 +94,24 @@ def test_cifar_100_gives_fine_labels_unless_told(load):
 def test_a_cifar_batch_that_starts_like_idx_is_still_cifar(load):
     x = X.copy()
     x[0, 0, :3, 0] = 0, 8, 1
-    assert load(samples.cifar_binary(x, Y)).shape == (3, 32, 32)
+    assert load(data_files.cifar_binary(x, Y)).shape == (3, 32, 32)
 
 
 def test_a_cut_batch_among_whole_ones_is_not_passed_over(load):
-    batch = samples.cifar_binary(X, Y)
+    batch = data_files.cifar_binary(X, Y)
     with pytest.raises(InputError, match="data_batch_2"):
         load({"data_batch_1.bin": batch, "data_batch_2.bin": batch[:-5]})
 
 
 def test_svhn_ten_is_zero_even_for_one_image(load):
-    dataset = load(samples.mat(X=X[0], y=np.array([[10]])))
+    dataset = load(data_files.mat(X=X[0], y=np.array([[10]])))
     assert dataset.labels.tolist() == [0]
     np.testing.assert_array_equal(everything(dataset), INPUTS[:1])
 
 
 def test_a_matlab_table_keeps_its_units(load):
     x = np.arange(6.0).reshape(3, 2) - 2.5
-    dataset = load(samples.mat(X=x, y=np.array([1, 0, 1]), note="text", settings={"a": 1}))
+    dataset = load(data_files.mat(X=x, y=np.array([1, 0, 1]), note="text", settings={"a": 1}))
     assert (everything(dataset).tolist(), dataset.labels.tolist()) == (x.tolist(), [1, 0, 1])
 
 
@@ -121,12 +121,12 @@ def test_a_matlab_table_keeps_its_units(load):
         (npz(a=X, b=X), "could be any of 'a.npy', 'b.npy'"),
         (npz(x=X, gt=Y), "whether 'gt.npy' holds the labels"),
         (npz(x=X, y=Y[:5]), "12 inputs, but the labels have shape"),
-        (samples.idx(Y), "but no inputs"),
+        (data_files.idx(Y), "but no inputs"),
         (npz(x=np.array([X[0], None], dtype=object)), "pickled Python objects"),
-        (samples.safetensors(**{"fc.weight": X[0], "fc.bias": Y}), "a model's weights"),
+        (data_files.safetensors(**{"fc.weight": X[0], "fc.bias": Y}), "a model's weights"),
         (zipped({"x.npy": npy(X), "labels.csv": b"1\n2\n"}), "Cannot take labels from 'labels.csv'"),
         (zipped({"x.npy": npy(X), "y.npy": b""}), "'y.npy': it is empty"),
-        (zipped({"x.npy": npy(X), "a.png": samples.picture(X[0])}), "both images"),
+        (zipped({"x.npy": npy(X), "a.png": data_files.picture(X[0])}), "both images"),
         (npy(X) + npy(Y), "length does not fit"),
         (npy(X[:0]), "no inputs"),
         (b"", "it is empty"),
@@ -161,7 +161,7 @@ def test_nothing_in_a_pickle_is_executed(load, tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "executed"),)
 
-    for content in (pickle.dumps({b"data": Trap()}), samples.pt(lambda _: {"x": Trap()}), npz(x=np.array([Trap()]))):
+    for content in (pickle.dumps({b"data": Trap()}), data_files.pt(lambda _: {"x": Trap()}), npz(x=np.array([Trap()]))):
         with pytest.raises(InputError, match="could run code"):
             load(content)
     assert not (tmp_path / "executed").exists()

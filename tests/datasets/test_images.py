@@ -8,11 +8,11 @@ from PIL import Image
 
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.errors import InputError
-from tests.support import samples
-from tests.support.samples import picture, zipped
+from tests.support import data_files
+from tests.support.data_files import picture, zipped
 from tests.support.shared import shared
 
-X, Y = samples.images()
+X, Y = data_files.images()
 RNG = np.random.default_rng(1)
 
 
@@ -181,7 +181,7 @@ def test_no_image_is_dropped_silently(load, files, message):
 
 
 def test_prepared_inputs_are_not_fitted(load):
-    for dataset, size in ((load(samples.class_folders(X, Y)), (32, 32)), (load(samples.npz(x=X)), (224, 224))):
+    for dataset, size in ((load(data_files.class_folders(X, Y)), (32, 32)), (load(data_files.npz(x=X)), (224, 224))):
         assert dataset.fitted(size, 256, "bicubic", 3) is dataset
 
 

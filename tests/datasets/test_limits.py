@@ -12,10 +12,10 @@ import pytest
 
 from smoothcert.errors import InputError, LimitError
 from smoothcert.limits import Limits
-from tests.support import samples
-from tests.support.samples import npy, tarred, zipped
+from tests.support import data_files
+from tests.support.data_files import npy, tarred, zipped
 
-X, Y = samples.images()
+X, Y = data_files.images()
 ZEROS = np.zeros((4000, 4000), np.uint8)
 
 
@@ -38,11 +38,11 @@ def tar_header(size, kind=tarfile.REGTYPE):
         (lambda: zipped({"x.npy": npy(ZEROS)}, zipfile.ZIP_DEFLATED), "unpacked_bytes"),
         (lambda: zipped({"a.zip": zipped({"x.npy": npy(ZEROS)}, zipfile.ZIP_DEFLATED)}), "unpacked_bytes"),
         (lambda: tarred({"x.npy": npy(ZEROS)}, "gz"), "unpacked_bytes"),
-        (lambda: gzip.compress(samples.idx(ZEROS)), "unpacked_bytes"),
-        (lambda: samples.mat(compressed=True, X=ZEROS), "tensor_bytes"),
+        (lambda: gzip.compress(data_files.idx(ZEROS)), "unpacked_bytes"),
+        (lambda: data_files.mat(compressed=True, X=ZEROS), "tensor_bytes"),
         (lambda: gzip.compress(pickle.dumps(ZEROS)), "tensor_bytes"),
         (lambda: pickle.dumps({"x": [ZEROS[:100]] * 40}), "tensor_bytes"),
-        (lambda: samples.picture(ZEROS), "image_pixels"),
+        (lambda: data_files.picture(ZEROS), "image_pixels"),
     ],
 )
 def test_a_bomb_is_refused_before_it_is_unpacked(load, tmp_path, make, limit):
@@ -64,7 +64,7 @@ def test_a_bomb_is_refused_before_it_is_unpacked(load, tmp_path, make, limit):
         (lambda: png_header(10**6, 10**6), "image_pixels"),
         (lambda: gzip.compress(tar_header(2**50)), "unpacked_bytes"),
         (lambda: struct.pack(">2xBB3I", 8, 3, 2**31, 2**10, 2**10), "unpacked_bytes"),
-        (lambda: samples.pt(lambda torch: torch.zeros(1).expand(10**6, 10**6)), "tensor_bytes"),
+        (lambda: data_files.pt(lambda torch: torch.zeros(1).expand(10**6, 10**6)), "tensor_bytes"),
     ],
 )
 def test_a_declared_size_is_enough_to_be_refused(load, make, limit):
@@ -75,7 +75,7 @@ def test_a_declared_size_is_enough_to_be_refused(load, make, limit):
 @pytest.mark.parametrize("pack", [zipped, tarred, dict])
 def test_too_many_files(load, pack):
     with pytest.raises(LimitError, match="archive_members"):
-        load(pack(samples.class_folders(X, Y)), Limits(archive_members=11))
+        load(pack(data_files.class_folders(X, Y)), Limits(archive_members=11))
 
 
 def test_a_table_stops_at_the_limit(load):
@@ -104,7 +104,7 @@ def test_links_in_an_archive_are_never_followed(load, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (tarred(samples.class_folders(X, Y))[: 3 * 4096], "no end mark"),
+        (tarred(data_files.class_folders(X, Y))[: 3 * 4096], "no end mark"),
         (tar_header(2**40, tarfile.GNUTYPE_LONGNAME), "a header of"),
         (tar_header(-512) + bytes(1024), "damaged"),
         (zipped({"x.npy": npy(X)}, zipfile.ZIP_BZIP2), "unusual compression"),
