@@ -155,3 +155,17 @@ def test_the_short_schedule_peaks_at_its_rate_and_wastes_no_step(steps):
     rates = [schedule.rate(step, steps) for step in range(steps)]
     assert max(rates) == pytest.approx(schedule.learning_rate)
     assert min(rates) > 0
+
+
+def test_divergence_in_the_last_update_is_caught_too():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.Linear(8, 3))
+    schedule = Schedule(1, 40, "sgd", 1e30, "constant")
+    with pytest.raises(InputError, match="NaN or infinite"):
+        ClassifierTrainer(model, examples(range(40)), examples(range(40, 60)), Defence(), schedule, 0).advance()
+
+
+def test_batch_norm_ends_with_the_statistics_of_noisy_inputs():
+    model = nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(192, 3))
+    schedule = Schedule(1, 20, "sgd", 0.01, "constant")
+    ClassifierTrainer(model, examples(range(40)), examples(range(40, 60)), Defence(NOISE), schedule, 0).advance()
+    assert model[0].running_var.tolist() == pytest.approx([1 / 12 + 0.25] * 3, rel=0.1)

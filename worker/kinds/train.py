@@ -99,7 +99,6 @@ def summarise(request: TrainRequest, plan: TrainPlan, rows: Sequence[TrainRow], 
     setup, trainer, resources = finished.setup, finished.trainer, context.resources
     spread = samples = None
     if isinstance(trainer, GanTrainer):
-        trainer.settle()
         images = trainer.samples(SAMPLES_A_SIDE**2).cpu()
         spread, samples = _spread(images, setup), SAMPLES_FILE
         resources.write(samples, _sheet(images))

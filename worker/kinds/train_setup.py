@@ -84,7 +84,7 @@ def set_up(request: TrainRequest, context: Context) -> Setup:
     data = _fitted(context.resources.dataset(request.dataset), resize, start, request, "dataset")
     rows, kept = _split(request, len(data))
     network = replace(_copied(start) if start else _fresh(request, data, rows, context), resize=resize)
-    check_units(data, request.sigma, request.value_range, network)
+    check_units(data, request.sigma or None, request.value_range, network)
     others = data
     if request.validation:
         others = _fitted(context.resources.dataset(request.validation), resize, start, request, "validation")
@@ -234,7 +234,7 @@ def _defence(request: TrainRequest, shape: tuple[int, ...]) -> Defence:
         if bounds and request.epsilon >= widest:
             raise InputError(
                 f"An attack of radius {request.epsilon:g} in {request.norm} can turn every input into the same grey, "
-                f"since values run from {low:g} to {high:g}. If it is in 0–255 units, give {request.epsilon / 255:.4g}.",
+                f"since values run from {low:g} to {high:g}. For 0–255 units, give {request.epsilon / 255:.4g}.",
                 field="epsilon",
             )
         steps = request.attack_steps or ATTACK_STEPS["short" if request.preset == "short" else "paper"]

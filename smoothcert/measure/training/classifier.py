@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from smoothcert.measure.training.draws import Draws
 from smoothcert.measure.training.examples import Examples
 from smoothcert.measure.training.losses import Adversary, consistency_penalty
 from smoothcert.measure.training.schedule import Schedule
-from smoothcert.measure.training.trainer import Trainer
+from smoothcert.measure.training.trainer import SETTLING_BATCHES, Trainer
 from smoothcert.theory.noise import Noise
 
 RAMP = 0.25
@@ -41,16 +42,21 @@ class ClassifierTrainer(Trainer):
         y, strength = self.examples.labels(positions), min(progress / RAMP, 1.0)
         if self.defence.consistency_weight:
             x, y = torch.cat([x, x]), torch.cat([y, y])
-        noise = draws.noise(self.defence.noise, x) if self.defence.noise else None
-        if adversary := self.defence.adversary:
-            self.model.eval()
-            x = self._attacked(replace(adversary, epsilon=strength * adversary.epsilon), x, y, noise, draws)
-            self.model.train()
-        logits = self.model(x if noise is None else noise.add_(x))
+        logits = self.model(self._disturbed(x, y, draws, strength))
         loss = functional.cross_entropy(logits, y)
         if weight := self.defence.consistency_weight:
             loss = loss + strength * consistency_penalty(logits.unflatten(0, (2, -1)), weight)
         self.descend(self.optimizers[0], loss)
+
+    @torch.no_grad()
+    def settle(self, draws: Draws) -> Tensor:
+        order = torch.from_numpy(draws.choices.permutation(len(self.examples))).to(self.device)
+        if any(hasattr(part, "running_mean") for part in self.model.modules()):
+            batches = order.split(self.schedule.batch_size)[: min(self.updates, SETTLING_BATCHES)]
+            inputs = [self._disturbed(self.examples.inputs(at), self.examples.labels(at), draws) for at in batches]
+            update_bn(inputs, self.model)
+        logits: Tensor = self.model.eval()(self.examples.inputs(order[:2]))
+        return logits
 
     @torch.no_grad()
     def check(self, batch: int, draws: Draws) -> None:
@@ -68,6 +74,14 @@ class ClassifierTrainer(Trainer):
         for name, inputs in trials.items():
             self.tally(name, (self.model(inputs).argmax(1) == y).sum(), len(y))
         self.model.train()
+
+    def _disturbed(self, x: Tensor, y: Tensor, draws: Draws, strength: float = 1.0) -> Tensor:
+        noise = draws.noise(self.defence.noise, x) if self.defence.noise else None
+        if adversary := self.defence.adversary:
+            self.model.eval()
+            x = self._attacked(replace(adversary, epsilon=strength * adversary.epsilon), x, y, noise, draws)
+            self.model.train()
+        return x if noise is None else noise.add_(x)
 
     def _attacked(self, adversary: Adversary, x: Tensor, y: Tensor, noise: Tensor | None, draws: Draws) -> Tensor:
         model = self.model if noise is None else lambda point: self.model(point + noise)

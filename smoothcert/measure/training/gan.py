@@ -10,9 +10,7 @@ from torch.optim.swa_utils import update_bn
 from smoothcert.measure.training.draws import Draws, Purpose
 from smoothcert.measure.training.examples import Examples
 from smoothcert.measure.training.schedule import Schedule
-from smoothcert.measure.training.trainer import Trainer
-
-SETTLING_BATCHES = 32
+from smoothcert.measure.training.trainer import SETTLING_BATCHES, Trainer
 
 
 class Discriminator(nn.Module):
@@ -66,10 +64,9 @@ class GanTrainer(Trainer):
         self.descend(for_generator, functional.softplus(-self.discriminator(fake)).mean())
 
     @torch.no_grad()
-    def settle(self) -> None:
-        """Measure the generator's batch-norm statistics afresh: the running ones lag behind its weights."""
-        draws = Draws(self.seed, Purpose.SETTLE, 0, self.device)
+    def settle(self, draws: Draws) -> Tensor:
         update_bn([self._latents(draws, self.schedule.batch_size) for _ in range(SETTLING_BATCHES)], self.generator)
+        return self.samples(2)
 
     @torch.no_grad()
     def samples(self, count: int) -> Tensor:

@@ -20,6 +20,7 @@ from smoothcert.measure.training.schedule import Schedule
 
 DIVERGED = 1e4
 """A mean loss that no model that is learning has. Guessing among K classes costs log K."""
+SETTLING_BATCHES = 16
 CHECK_EVERY = 16
 """Batches between looks at the loss, each of which makes the CPU wait for a GPU."""
 
@@ -114,6 +115,13 @@ class Trainer(ABC):
     def update(self, x: Tensor, positions: Tensor, draws: Draws, progress: float) -> None:
         """Learn from the inputs `x`, which are at `positions`, with the share `progress` of the run done."""
 
+    @abstractmethod
+    def settle(self, draws: Draws) -> Tensor:
+        """After the last update, measure batch norm's statistics afresh, as the running ones lag behind the weights.
+
+        Gives some outputs of the finished model.
+        """
+
     def check(self, batch: int, draws: Draws) -> None:
         """Tally the numbered batch of held-out inputs."""
         raise NotImplementedError
@@ -149,6 +157,8 @@ class Trainer(ABC):
             if self.schedule.augment != "none":
                 x = augmented(x, draws.choices, flip=self.schedule.augment == "shift-flip")
             self.update(x, positions, draws, (step + 1) / steps)
+            if step + 1 == steps and not self.settle(Draws(self.seed, Purpose.SETTLE, 0, self.device)).isfinite().all():
+                raise self._diverged("the model gives NaN or infinite values")
         self.position += 1
 
     def _shuffled(self, epoch: int) -> Tensor:
@@ -170,9 +180,11 @@ class Trainer(ABC):
         for name, total in self._tallies.items():
             mean = float(total) / self._counts[name]
             if not math.isfinite(mean) or mean > DIVERGED:
-                raise InputError(
-                    f"Training diverged in epoch {math.ceil(self.epochs_done)}: the mean {name.replace('_', ' ')} "
-                    f"is {mean:.3g}. Try a learning_rate well below {self.schedule.learning_rate:g}, and check that "
-                    "sigma and the normalisation are in the data's units.",
-                    field="learning_rate",
-                )
+                raise self._diverged(f"the mean {name.replace('_', ' ')} is {mean:.3g}")
+
+    def _diverged(self, sign: str) -> InputError:
+        return InputError(
+            f"Training diverged in epoch {max(math.ceil(self.epochs_done), 1)}: {sign}. Try a learning_rate well below "
+            f"{self.schedule.learning_rate:g}, and check that sigma and the normalisation are in the data's units.",
+            field="learning_rate",
+        )
