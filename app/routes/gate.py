@@ -1,0 +1,25 @@
+"""The release gate."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from smoothcert.app.dependencies import JobDep, Owner, StoreDep
+from smoothcert.report.certificates import require_one_classifier
+from smoothcert.report.gate import gate, gate_unfinished
+from smoothcert.schemas.gate import GateAnswer, GateQuery
+from smoothcert.schemas.saved import SavedJob
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.get("/v1/jobs/{id}/gate")
+def gate_job(query: Annotated[GateQuery, Query()], job: JobDep, store: StoreDep, owner: Owner) -> GateAnswer:
+    """Whether certified accuracy at a radius reaches a threshold, on unseen data.
+
+    A job that is unfinished, has no labels or did not decide the radius is `inconclusive`.
+    """
+    require_one_classifier(job.kind)
+    if job.result is None:
+        return gate_unfinished(job, query)
+    return gate(SavedJob(format=1, result=job.result, rows=list(store.jobs.all_rows(owner, job.id))), query)

@@ -1,0 +1,128 @@
+"""`verify` accepts what the service made, and rejects each way of improving it by hand."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import smoothcert
+from smoothcert.errors import InputError
+from smoothcert.report.verify import verify
+from smoothcert.schemas.saved import SavedJob
+from tests.support.certified import inputs, linear, saved
+
+JOBS = [
+    {},
+    {"radii": (0.25, 0.5)},
+    {"stopping": "fixed"},
+    {"tolerance": 0.1},
+    {"labels": False},
+    {"noise": "laplace", "norm": "l1"},
+    {"noise": "cube", "norm": "linf"},
+    {"kind": "sweep", "sigmas": (0.25, 0.5)},
+    {"kind": "smoothing_bound", "r_x": False},
+]
+
+
+def edited(job, edit):
+    document = json.loads(job.model_dump_json())
+    edit(document)
+    return verify(SavedJob.model_validate(document))
+
+
+@pytest.mark.parametrize("options", JOBS, ids=str)
+def test_a_result_verifies_until_one_radius_is_raised(options):
+    job = saved(**options)
+    assert edited(job, lambda document: None).problems == []
+    for position in range(0, len(job.rows), 9):
+        row = job.rows[position]
+        rows = [*job.rows[:position], row.model_copy(update={"radius": row.radius + 1e-7}), *job.rows[position + 1 :]]
+        outcome = verify(job.model_copy(update={"rows": rows}))
+        assert not outcome.verified
+        assert f"Row {row.index}: radius is" in outcome.problems[0]
+
+
+def test_a_raised_radius_with_a_matching_bound_is_rejected():
+    def claim_the_next_radius(document):
+        row = next(row for row in document["rows"] if row["radius"] == 0.25)
+        row.update(radius=0.5, p_lower=stats.norm.cdf(1), stopped="all_radii")
+
+    assert "radius is 0.5" in edited(saved(radii=(0.25, 0.5)), claim_the_next_radius).problems[0]
+
+
+def test_early_counts_put_through_clopper_pearson_are_rejected():
+    def peek(document):
+        row = next(row for row in document["rows"] if row["stopped"] == "tolerance")
+        row["p_lower"] = stats.beta.ppf(0.001, row["votes"], row["draws"] - row["votes"] + 1)
+        row["radius"] = 0.5 * stats.norm.ppf(row["p_lower"])
+
+    assert "radius is" in edited(saved(tolerance=0.1), peek).problems[0]
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda job: job["rows"].pop(3), "selection has input 3"),
+        (lambda job: job["rows"].pop(), "inputs is 100"),
+        (lambda job: job["rows"].clear(), "no rows"),
+        (lambda job: job["rows"][0].update(prediction=0), "prediction is 0"),
+        (lambda job: job["rows"][0].update(label=1), "does not stop"),
+        (lambda job: job["rows"][0].update(label=None), "others have none"),
+        (lambda job: job["rows"][60].update(votes=2001), "impossible"),
+        (lambda job: job["rows"][60].update(draws=2001), "does not stop"),
+        (lambda job: job["rows"][60].update(selection_draws=0), "chosen from 0"),
+        (lambda job: job["result"]["certified_accuracy"][1].update(accuracy=0.9), "certified_accuracy[1].accuracy"),
+        (lambda job: job["result"]["certified_accuracy"][1].update(lower_bound=0.9), "lower_bound is 0.9"),
+        (lambda job: job["result"].update(average_radius=1.0), "average_radius is 1.0"),
+        (lambda job: job["result"].update(dimension=1), "dimension is 1"),
+        (lambda job: job["result"]["provenance"]["request"].update(alpha=1e-6), "does not stop"),
+        (lambda job: job["result"]["provenance"]["request"].update(sigma=1.0), "radius is"),
+    ],
+)
+def test_other_edits_are_rejected(edit, words):
+    outcome = edited(saved(), edit)
+    assert not outcome.verified
+    assert words in " ".join(outcome.problems)
+
+
+def test_a_prediction_that_its_test_does_not_support_is_rejected():
+    def answer_anyway(document):
+        next(row for row in document["rows"] if row["prediction"] is None)["prediction"] = 0
+
+    assert verify(saved("predict")).verified
+    assert "prediction is 0" in edited(saved("predict"), answer_anyway).problems[0]
+
+
+@pytest.mark.parametrize("options", [{"radii": (0.25, 0.5)}, {"tolerance": 0.1}], ids=str)
+def test_a_reader_can_check_each_row_from_the_recorded_schedule(options):
+    job = saved(**options)
+    schedule = job.result.stopping
+    rows = [row for row in job.rows if row.certified_at(0)]
+    assert len(rows) > 70
+    for row in rows:
+        misses = row.draws - row.votes
+        if schedule.radii:
+            assert misses <= schedule.most_misses[schedule.radii.index(row.radius)][schedule.looks.index(row.draws)]
+        for band in schedule.bands or ():
+            if band.low < row.p_lower:
+                level = band.alpha if band.draws == row.draws else band.alpha_elsewhere
+                assert stats.beta.ppf(level, row.votes, misses + 1) >= min(row.p_lower, band.high)
+
+
+def test_files_are_matched_by_their_hashes(tmp_path):
+    model, data = tmp_path / "model.pt", tmp_path / "data.npz"
+    torch.save(linear().state_dict(), model)
+    np.savez(data, **dict(zip("xy", inputs(), strict=True)))
+    job = smoothcert.certify(model, data, sigma=0.5, n=100).saved()
+    assert len(verify(job).not_checked) == 2
+    both = verify(job, [data, model])
+    assert (both.verified, both.not_checked) == (True, [])
+    torch.save(linear(0.1).state_dict(), model)
+    assert "model.pt is none of the files" in verify(job, [data, model]).problems[0]
+
+
+def test_a_job_with_nothing_to_check_is_not_called_verified():
+    with pytest.raises(InputError, match="no certificates"):
+        verify(saved(dry_run=True))
