@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 import torch
-from pydantic import ValidationError
 from torch import nn
 
 from smoothcert.datasets.arrays import from_arrays
@@ -22,6 +21,7 @@ from smoothcert.models.load import LoadOptions, from_module, load_network
 from smoothcert.models.network import Network
 from smoothcert.schemas.base import Citation, JobRequest, Result, Row, Source
 from smoothcert.schemas.certify import CertifyResult, CertifyRow
+from smoothcert.schemas.faults import parse
 from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.predict import PredictResult, PredictRow
 from smoothcert.schemas.saved import SavedJob
@@ -120,11 +120,7 @@ def run(
 def _parse(request: Mapping[str, Any]) -> JobRequest:
     if request.get("kind") not in KINDS:
         raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
-    try:
-        return KINDS[request["kind"]].request.model_validate(request)
-    except ValidationError as error:
-        problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()]
-        raise InputError("; ".join(map(": ".join, problems)), field=problems[0][0]) from error
+    return parse(KINDS[request["kind"]].request, request)
 
 
 def _open(cited: Citation, given: Any, options: Any, folder: Path, limits: Limits) -> Network | Dataset:

@@ -41,10 +41,12 @@ def run_certifying(
     smoothed = _smoothed(options, model, sigma, context)
     procedure = Certifying(options.rule_at(sigma, smoothed.noise.dimension))
     turn = take_turn(smoothed, procedure, plan, task, state, context, n=options.n)
-    return Step({position: _row(tally, procedure) for position, tally in turn.finished.items()}, turn.done, turn.state)
+    return Step(
+        {position: certify_row(tally, procedure) for position, tally in turn.finished.items()}, turn.done, turn.state
+    )
 
 
-def _row(tally: Tally, procedure: Certifying) -> CertifyRow:
+def certify_row(tally: Tally, procedure: Certifying) -> CertifyRow:
     verdict = procedure.verdict(tally)
     return CertifyRow(
         index=tally.input,
@@ -57,6 +59,4 @@ def _row(tally: Tally, procedure: Certifying) -> CertifyRow:
         candidate=tally.candidate,
         selection_draws=sum(tally.counts),
         stopped=verdict.stopped,
-        evidence_votes=verdict.evidence and verdict.evidence.votes,
-        evidence_draws=verdict.evidence and verdict.evidence.draws,
     )

@@ -42,8 +42,9 @@ def checked_logits(plain: Forward, probe: torch.Tensor) -> torch.Tensor:
             "Take its random steps out, such as dropout that stays on in evaluation mode.",
             field="model",
         )
-    among_others = torch.cat([probe[:1], probe[1:] * 0.25 + 0.5 * probe.amax()])
-    if not all(agrees(plain(batch)[:1], logits[:1], slack=10) for batch in (among_others, probe[:1].clone())):
+    among_others = plain(torch.cat([probe[:1], 3 * probe[1:]]))[:1]
+    alone = torch.cat([plain(probe[:1].clone()), plain(probe[-1:].clone())])
+    if not (agrees(among_others, logits[:1], slack=10) and agrees(alone, logits[[0, -1]], slack=10)):
         raise InputError(
             "The model's answer for one input depends on the others in its batch, so it cannot be certified. "
             "Look for batch norm without running statistics, or a reduction over the batch axis.",

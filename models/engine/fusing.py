@@ -17,8 +17,22 @@ _TAME_LAYERS = (
 )
 _TAME_CALLS = {
     *(operator.add, operator.sub, operator.mul, operator.getitem, getattr, torch.relu, torch.cat, torch.flatten),
-    *(functional.relu, functional.pad, functional.max_pool2d, functional.avg_pool2d),
-    *("relu", "reshape", "view", "flatten", "permute", "contiguous", "size", "to", "float", "expand", "unflatten"),
+    *(functional.relu, functional.pad, functional.max_pool2d, functional.avg_pool2d, functional.adaptive_avg_pool2d),
+    *(
+        "relu",
+        "reshape",
+        "view",
+        "flatten",
+        "permute",
+        "contiguous",
+        "size",
+        "to",
+        "float",
+        "expand",
+        "unflatten",
+        "mean",
+        "clone",
+    ),
 }
 
 

@@ -40,7 +40,8 @@ class TunedModel:
         if precision != "float32" and not self._torch_only:
             raise InputError(f"This model runs in float32 only, and cannot take {precision}.", field="precision")
         with torch.inference_mode():
-            self._reference = checked_logits(self.plain, probe)
+            # On the CPU, where no TensorFloat rounding can hide a small effect.
+            self._reference = checked_logits(function, probe.cpu().contiguous()).to(self.device)
         self.classes = self._reference.shape[1]
         self.worth_compiling = self._torch_only
         self._eager = next(self._checked(self._fused, self._folded), None) or self._unchanged()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from smoothcert.schemas.certify import AccuracyPoint, Certification, CertifyOptions, CertifyRow
+from smoothcert.schemas.stopping import StoppingSchedule
 from smoothcert.theory.confidence import accuracy_lower_bound
 from smoothcert.theory.stopping import largest_radius
 
@@ -56,4 +57,5 @@ def certification(
         draws=draws,
         draws_saved=len(rows) * (options.n0 + options.n) - draws,
         largest_radius=largest,
+        stopping=StoppingSchedule.of(options.rule_at(sigma, dimension)),
     )

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from smoothcert.errors import InputError
 from smoothcert.schemas.base import Citation, Id, Norm, Probability, Record, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
+from smoothcert.schemas.stopping import StoppingSchedule
 
 if TYPE_CHECKING:
     from smoothcert.theory.stopping import Rule
@@ -26,7 +28,7 @@ class CertifyOptions(SamplingRequest):
     radii: list[Annotated[float, Field(ge=0, le=1e12)]] | None = Field(None, min_length=1, max_length=256)
     """Decide just these radii, with far fewer draws."""
     tolerance: float | None = Field(None, gt=0, lt=1)
-    """Without radii: stop when less radius than this is left to gain."""
+    """Without radii: the share of its radius that an input may give up, on average, to stop early. 0.01 if absent."""
     confidence: Probability = 0.95
     """Of the lower bounds on certified accuracy."""
 
@@ -39,6 +41,8 @@ class CertifyOptions(SamplingRequest):
         """Raise InputError if n cannot reach what is asked at this σ."""
         from smoothcert.theory.stopping import check_request
 
+        if self.tolerance is not None and (self.radii or self.stopping == "fixed"):
+            raise InputError("tolerance applies only to adaptive stopping without radii.", field="tolerance")
         check_request(
             noise=self.noise,
             sigma=sigma,
@@ -99,9 +103,6 @@ class CertifyRow(Row):
     selection_draws: int
     stopped: str
     """Why sampling ended."""
-    evidence_votes: int | None
-    evidence_draws: int | None
-    """The look that justifies `p_lower`."""
 
     @property
     def abstained(self) -> bool:
@@ -136,6 +137,7 @@ class Certification(Record):
     """Against n0 + n for every input."""
     largest_radius: float
     """What n can reach."""
+    stopping: StoppingSchedule
 
 
 class CertifyResult(Certification, Result):
