@@ -86,9 +86,9 @@ class SmoothingBoundRequest(JobRequest):
 
     def as_certify(self, reused: CertifyRequest | None = None) -> CertifyRequest:
         """The fixed-n certification that this job bounds: its own, or the reused one in this job's norm."""
-        given = self.model_dump(include={*_SAMPLING, *_FREE, *_FILES, "seed"}, exclude_none=True)
+        given = self.model_dump(include={*_SAMPLING, *_FREE, *_FILES}, exclude_none=True)
         if reused is None:
-            return CertifyRequest(**given, stopping="fixed")
+            return CertifyRequest(**given, stopping="fixed", seed=self.seed, dry_run=self.dry_run)
         if reused.stopping != "fixed":
             raise InputError(
                 "That job stopped early, so its counts give no upper bound on a vote rate. Certify with "

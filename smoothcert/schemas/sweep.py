@@ -37,14 +37,19 @@ class SweepRequest(CertifyOptions):
             raise ValueError(f"There are {len(self.models)} models for {len(self.sigmas)} sigmas: give one for each.")
         return self
 
+    def model_at(self, number: int) -> str:
+        return self.models[number] if self.models else self.model or ""
+
     def level(self, number: int, dimension: int) -> CertifyRequest:
         """The certification at the numbered σ. A smaller σ leaves out the radii that n cannot reach with it."""
+        from smoothcert.theory.confidence import lower_bound
+
         sigma = self.sigmas[number]
         options = self.model_dump(include=set(CertifyOptions.model_fields) - {"kind"})
         if self.radii and sigma < max(self.sigmas):
-            noise, best_rate = self.noise_at(sigma, dimension), self.alpha ** (1 / self.n)
-            options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best_rate] or [0]
-        return CertifyRequest(**options, sigma=sigma, model=self.models[number] if self.models else self.model or "")
+            noise, best = self.noise_at(sigma, dimension), lower_bound(votes=self.n, draws=self.n, alpha=self.alpha)
+            options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best] or [0]
+        return CertifyRequest(**options, sigma=sigma, model=self.model_at(number))
 
     def citations(self) -> list[Citation]:
         fields = {f"models.{number}": id for number, id in enumerate(self.models or [])} or {"model": self.model or ""}
@@ -52,9 +57,7 @@ class SweepRequest(CertifyOptions):
 
     def check(self, dimension: int | None = None) -> None:
         super().check(dimension)
-        if dimension is not None:
-            for number in range(len(self.sigmas)):
-                self.level(number, dimension).check(dimension)
+        self.check_at(max(self.sigmas), dimension)
 
     def most_draws(self, inputs: int) -> int:
         return len(self.sigmas) * super().most_draws(inputs)
@@ -83,7 +86,8 @@ class BestSigma(Record):
     """The σ with the highest certified accuracy at one radius; the smallest, if several tie."""
 
     radius: float
-    sigma: float
+    sigma: float | None
+    """Null where no σ certifies any input."""
     accuracy: float
     lower_bound: float
     """On unseen data, at the request's confidence. It allows for the σ having been picked on these inputs."""

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from scipy import special
 from smoothcert.errors import InputError
 from smoothcert.theory.noise import Noise, SphericalNoise
 from smoothcert.theory.noise.cube import Cube
+from smoothcert.theory.noise.family import Family
 from smoothcert.theory.noise.gaussian import Gaussian
 from smoothcert.theory.noise.laplace import Laplace
 from smoothcert.theory.noise.numerics import best_argument
@@ -64,9 +65,8 @@ def wu(*, p: Floats, noise: Noise, order: float) -> Figures:
     """Ceiling: Proposition 2, at the ball's best radius."""
     if noise.dimension < 2:
         return _nowhere(p, _NO_SECTOR)
-    unit = _at_unit_sigma(noise)
-    radius, cosine = _sector(unit, p, _best_split(unit)(_key(p)))
-    return Figures(noise.sigma * radius * cosine * _sector_norm(noise, order) * _UP)
+    radius, cosine = _best_sector(noise, p)
+    return Figures(radius * cosine * _sector_norm(noise, order) * _UP)
 
 
 def wu_simple(*, p: Floats, noise: Noise, order: float) -> Figures:
@@ -130,8 +130,7 @@ def worst_sector(*, p: float, noise: Noise) -> Sector:
         raise InputError("The sector is known only for spherical noise in 2 or more dimensions.", field="noise")
     if not 0.5 < p < 1:
         raise InputError(f"The vote rate is {p}, and must be above 0.5 and below 1.", field="p")
-    rate = np.array([p])
-    radius, cosine = _sector(noise, rate, _best_split(_at_unit_sigma(noise))(_key(rate)))
+    radius, cosine = _best_sector(noise, np.array([p]))
     return Sector(float(radius[0]), float(cosine[0]))
 
 
@@ -159,13 +158,13 @@ def _sector_norm(noise: Noise, order: float) -> float:
     return (min if isinstance(noise, SphericalNoise) else max)(1.0, _diagonal_norm(noise, order))
 
 
-def _at_unit_sigma(noise: Any) -> Noise:
-    unit: Noise = replace(noise, sigma=1.0)
-    return unit
-
-
-def _key(p: Floats) -> Floats:
-    return np.asarray(np.log(special.ndtri(p)))
+def _best_sector(noise: Noise, p: Floats) -> tuple[Floats, Floats]:
+    unit = replace(cast(Family, noise), sigma=1.0)
+    radius, cosine = _sector(noise, p, _best_split(cast(Noise, unit))(np.log(special.ndtri(p))))
+    # In few dimensions there can be a second minimum, at the ball of mass p with no sector at all.
+    whole = noise.length_passed(1 - p)
+    better = whole < radius * cosine
+    return np.where(better, whole, radius), np.where(better, 1.0, cosine)
 
 
 def _sector(noise: Noise, p: Floats, split: Floats) -> tuple[Floats, Floats]:
@@ -182,5 +181,5 @@ def _best_split(unit: Noise) -> Callable[[Floats], Floats]:
         radius, cosine = _sector(unit, special.ndtr(np.exp(key)), split)
         return radius * cosine
 
-    scores = np.concatenate([[1e-15, 1e-10, 1e-6, 1e-4], np.geomspace(3e-3, 1, 8), np.geomspace(1.4, 8, 6)])
-    return best_argument(shift, np.log(scores), -55.0, 5.0)
+    scores = [[1e-15, 1e-10, 1e-6, 1e-4, 1e-3], np.geomspace(5e-3, 8, 96 if unit.dimension < 32 else 24)]
+    return best_argument(shift, np.log(np.concatenate(scores)), -55.0, 12.0)

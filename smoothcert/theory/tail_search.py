@@ -6,8 +6,8 @@ alpha goes to the tests, and a third to each of two upper bounds on the vote rat
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class TailSearch:
     draws: int
     reach: float
 
-    @property
+    @cached_property
     def lengths(self) -> list[float]:
         """The rising lengths, each at most twice the one before."""
         median = float(self.noise.length_passed(np.array(0.5)))
@@ -61,17 +61,17 @@ class TailSearch:
             low, high = (low, middle) if outcome else (middle, high)
         return low, high
 
-    def test(self, votes: Callable[[int, int], int]) -> tuple[bool, int]:
-        """Whether the class has under half of the votes, and the draws taken. `votes(start, stop)` counts them.
+    def decide(self, *, votes: int, draws: int) -> bool | None:
+        """Whether these draws show that the class has under half of the votes; None if the test goes on.
 
-        A first glance can only give up, which never harms the guarantee.
+        The first look can only give up, which never harms the guarantee.
         """
-        glance = votes(0, _GLANCE)
-        if glance > 0.6 * _GLANCE:
-            return False, _GLANCE
-        total = glance + votes(_GLANCE, self.draws)
-        upper = upper_bound(votes=total, draws=self.draws, alpha=self.alpha / 3 / most_tests(self.reach))
-        return bool(upper < 0.5), self.draws
+        if draws == self.draws:
+            return bool(upper_bound(votes=votes, draws=draws, alpha=self.alpha / 3 / most_tests(self.reach)) < 0.5)
+        return False if draws == _GLANCE and votes > 0.6 * draws else None
+
+    def next_look(self, draws: int) -> int:
+        return _GLANCE if draws < _GLANCE else self.draws
 
     def inside_upper(self, r_x: float, *, inside_votes: int, votes: int, draws: int) -> float:
         """The upper bound on the vote rate within `r_x`: from draws made there, or as p/Ψ from the plain draws."""

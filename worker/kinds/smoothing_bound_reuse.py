@@ -1,0 +1,67 @@
+"""Take a `smoothing_bound` job's counts from a finished `certify` job."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from smoothcert.errors import InputError
+from smoothcert.measure.tallies import Certifying, Tally
+from smoothcert.schemas.certify import CertifyRequest, CertifyResult, CertifyRow
+from smoothcert.schemas.smoothing_bound import SmoothingBoundRequest
+from smoothcert.worker.certifying import certify_row
+from smoothcert.worker.context import Context
+from smoothcert.worker.smoothed import smoothed_for
+
+
+class Reused(NamedTuple):
+    request: CertifyRequest
+    result: CertifyResult
+    rows: Sequence[CertifyRow]
+
+
+def reused_job(id: str, context: Context) -> Reused:
+    job = context.resources.finished_job(id)
+    if not (isinstance(job.request, CertifyRequest) and isinstance(job.result, CertifyResult)):
+        raise InputError(f"job must be a finished certify job, and this one is a {job.result.kind}.", field="job")
+    if len(job.rows) != job.result.inputs:
+        raise InputError(f"That job has {len(job.rows)} rows for {job.result.inputs} inputs.", field="job")
+    return Reused(job.request, job.result, cast(Sequence[CertifyRow], job.rows))
+
+
+def check_same_files(
+    request: SmoothingBoundRequest, settings: CertifyRequest, reused: Reused, context: Context
+) -> None:
+    """Refuse to put one classifier's R_x beside another's counts."""
+    then = reused.result.provenance.files if reused.result.provenance else {}
+    now = {cited.field: context.resources.source(cited.id) for cited in request.citations() if cited.role != "job"}
+    for field in sorted(then.keys() | now.keys()):
+        if field not in then or field not in now or then[field].sha256 != now[field].sha256:
+            used = f"the {field} {then[field].name}" if field in then else f"no {field}"
+            raise InputError(
+                f"The reused job ran with {used}. Name the same files to search for R_x, or none.", field=field
+            )
+    dataset, before = context.resources.dataset(settings.dataset), reused.result.preflight
+    smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)
+    network = smoothed.pipeline.classifier
+    if (network.normalization.name, network.precision) != (before.normalization, before.precision):
+        raise InputError(
+            f"The reused job ran this model with normalize = {before.normalization} in {before.precision}. "
+            "Load it the same way to search for R_x.",
+            field="model",
+        )
+    inputs = [(index, smoothed.label(index)) for index in smoothed.indices]
+    if list(smoothed.dataset.shape) != before.shape or inputs != [(row.index, row.label) for row in reused.rows]:
+        raise InputError("The reused job read other inputs from this file. Read it the same way.", field="dataset")
+
+
+def recertified(rows: Sequence[CertifyRow], settings: CertifyRequest, dimension: int) -> list[CertifyRow]:
+    """The certificates that these counts give, in the norm now asked for."""
+    if any(not 0 <= row.votes <= row.draws == settings.n for row in rows):
+        raise InputError(f"Not every row of that job has counts out of n = {settings.n} draws.", field="job")
+    procedure = Certifying(settings.rule_at(settings.sigma, dimension))
+    tallies = (
+        Tally(
+            row.index, row.label, [row.selection_draws], row.candidate, row.draws, row.votes, [(row.draws, row.votes)]
+        )
+        for row in rows
+    )
+    return [certify_row(tally, procedure) for tally in tallies]
