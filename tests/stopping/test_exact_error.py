@@ -147,6 +147,6 @@ def test_the_recursion_catches_a_rule_that_peeks():
             return 100
         p_lower = float(lower_bound(votes=look.votes, draws=look.draws, alpha=0.01))
         done = p_lower > 0.5 or look.draws == 1000
-        return Verdict(p_lower > 0.5, p_lower, 0.0, "tolerance", look) if done else look.draws + 100
+        return Verdict(p_lower > 0.5, p_lower, 0.0, "tolerance") if done else look.draws + 100
 
     assert error_chance(peeking, 0.5, 0.01) > 0.03

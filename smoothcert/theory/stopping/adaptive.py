@@ -40,7 +40,7 @@ class AdaptiveRule(ABC):
         if look.draws != self._wrong_class_draws:
             raise KeyError(look.draws)
         if lower_bound(votes=look.votes, draws=look.draws, alpha=self._alpha) > 0.5:
-            return Verdict(True, 0.5, 0.0, "wrong_class", look)
+            return Verdict(True, 0.5, 0.0, "wrong_class")
         return no_claim("unconfirmed")
 
     @abstractmethod
@@ -48,7 +48,7 @@ class AdaptiveRule(ABC):
 
 
 def no_claim(stopped: Stopped) -> Verdict:
-    return Verdict(False, 0.0, 0.0, stopped, None)
+    return Verdict(False, 0.0, 0.0, stopped)
 
 
 def plausible_misses(look: Look, *, draws: int, z: float) -> tuple[float, float]:

@@ -36,4 +36,4 @@ class FixedRule:
         p_lower = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self.alpha))
         certified = p_lower > 0.5
         radius = self.noise.radius(p_lower, self.norm) if certified else 0.0
-        return Verdict(certified, p_lower, radius, "all_draws", look)
+        return Verdict(certified, p_lower, radius, "all_draws")

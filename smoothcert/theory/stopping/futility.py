@@ -12,8 +12,8 @@ _STRIDE = 32
 """Looks are multiples of this, since a round of fewer draws costs more than it saves."""
 
 # A test may lose what a radius larger by about _SLACK standard deviations of Gaussian noise would lose.
-_SLACK = 0.0045
-_LEAST_SHIFT, _MOST_SHIFT = 0.02, 0.8
+_SLACK = 0.005
+_LEAST_SHIFT, _MOST_SHIFT = 0.02, 0.35
 
 
 def geometric_looks(n: int, ratio: float) -> list[int]:

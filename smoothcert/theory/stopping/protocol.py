@@ -31,8 +31,6 @@ class Verdict:
     p_lower: float
     radius: float
     stopped: Stopped
-    evidence: Look | None
-    """The look that justifies `p_lower`, which is the last one taken. None where nothing is claimed of the rate."""
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class RadiiRule(AdaptiveRule):
         stopped: Stopped = "all_radii" if passed == len(self._radii) else "all_draws" if final else "futile"
         if not passed:
             return no_claim(stopped)
-        return Verdict(True, self._rates[passed - 1], self._radii[passed - 1], stopped, look)
+        return Verdict(True, self._rates[passed - 1], self._radii[passed - 1], stopped)
 
     def _next_look(self, look: Look, k: int) -> int:
         """The first look with a fair chance of settling the input. Skipping a look only drops a chance to pass."""

@@ -65,7 +65,7 @@ class ToleranceRule(AdaptiveRule):
         if p_lower <= 0.5:
             return no_claim("all_draws")
         radius = self._noise.radius(p_lower, self._norm)
-        return Verdict(True, p_lower, radius, "all_draws" if final else "tolerance", look)
+        return Verdict(True, p_lower, radius, "all_draws" if final else "tolerance")
 
     def _bound(self, look: Look) -> tuple[float, Band]:
         """The least rate from a half up that this look does not reject, and the band whose plan applies."""
