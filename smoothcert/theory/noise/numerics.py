@@ -15,36 +15,32 @@ Cases = NDArray[np.intp]
 TABLE_MARGIN = 4e-7
 """The relative amount by which a table's value is moved to its safe side."""
 _TABLE_TOLERANCE = 1e-7
-_INTEGRAL_TOLERANCE = 1e-12
+_INTEGRAL_TOLERANCE = 3e-12
 _MOST_HALVINGS = 50
 _MOST_KNOTS = 20_000
 
 
-def _clenshaw_curtis(intervals: int) -> tuple[Floats, Floats]:
-    nodes = np.polynomial.chebyshev.chebpts2(intervals + 1)
-    moments = [0 if degree % 2 else 1 / (1 - degree**2) for degree in range(intervals + 1)]
-    return (nodes + 1) / 2, np.linalg.solve(np.polynomial.chebyshev.chebvander(nodes, intervals).T, moments)
-
-
-# The rule has nodes at a panel's ends, so a kink cannot hide there; every other node gives a coarser rule.
-_NODES, _WEIGHTS = _clenshaw_curtis(32)
-_COARSE_WEIGHTS = _clenshaw_curtis(16)[1]
+# Clenshaw-Curtis. It has nodes at a panel's ends, so a kink cannot hide there. The error is judged by several of
+# the highest Chebyshev coefficients, since the difference of two rules vanishes by chance too often.
+_NODES = (np.polynomial.chebyshev.chebpts2(33) + 1) / 2
+_COEFFICIENTS = np.linalg.inv(np.polynomial.chebyshev.chebvander(2 * _NODES - 1, 32))
+_WEIGHTS = (1 / (1 - np.arange(0, 33, 2) ** 2)) @ _COEFFICIENTS[::2]
 
 
 def integrate(function: Callable[[Floats, Cases], Floats], edges: Floats, cases: int) -> Floats:
     """For each case, the integral of a positive `function(x, case)` over `edges`, to about 12 digits.
 
-    Panels on which two rules disagree are halved.
+    Panels that a polynomial does not fit are halved.
     """
     case = np.repeat(np.arange(cases), len(edges) - 1)
     start, width = np.tile(edges[:-1], cases), np.tile(np.diff(edges), cases)
     total = np.zeros(cases)
     for _ in range(_MOST_HALVINGS):
         values = function(start[:, None] + width[:, None] * _NODES, case[:, None]) * width[:, None]
-        fine, coarse = values @ _WEIGHTS, values[:, ::2] @ _COARSE_WEIGHTS
-        size = total + np.bincount(case, fine, cases)
-        rough = np.abs(fine - coarse) > _INTEGRAL_TOLERANCE * size[case] + 1e-40
-        total += np.bincount(case[~rough], fine[~rough], cases)
+        part, error = values @ _WEIGHTS, np.abs(values @ _COEFFICIENTS[-6:].T).max(1)
+        size = total + np.bincount(case, part, cases)
+        rough = error > _INTEGRAL_TOLERANCE * size[case] + 1e-40
+        total += np.bincount(case[~rough], part[~rough], cases)
         if not rough.any():
             return total
         start, half = start[rough], width[rough] / 2
@@ -95,8 +91,9 @@ def tabulate(curve: Callable[[Floats], tuple[Floats, Floats]], knots: Floats) ->
 
     Each interval is tested at its middle against the curve itself and halved until the spline passes.
     The tested points then join the knots, which leaves the spline about 16 times better than the test.
+    Since one point can pass by chance, an interval is also tested wherever a quintic spline differs.
     """
-    from scipy.interpolate import CubicSpline
+    from scipy.interpolate import CubicSpline, make_interp_spline
 
     def points(parameter: Floats) -> Floats:
         length, miss = curve(parameter)
@@ -112,7 +109,9 @@ def tabulate(curve: Callable[[Floats], tuple[Floats, Floats]], knots: Floats) ->
         error = np.abs(CubicSpline(known[1], known[2])(middle[1]) - middle[2])
         known = np.insert(known, untested + 1, middle, axis=1)
         failed = (untested + np.arange(len(untested)))[~(error < _TABLE_TOLERANCE)]
-        untested = np.union1d(failed, failed + 1)
+        between = (known[1, :-1] + known[1, 1:]) / 2
+        doubt = np.abs(CubicSpline(*known[1:])(between) - make_interp_spline(*known[1:], k=5)(between))
+        untested = np.unique(np.concatenate([failed, failed + 1, np.flatnonzero(doubt > _TABLE_TOLERANCE / 4)]))
     return RateTable(CubicSpline(known[1], known[2]), float(known[1, 0]), float(known[1, -1]))
 
 
