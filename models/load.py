@@ -5,7 +5,6 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError
@@ -17,6 +16,7 @@ from smoothcert.models.checkpoints.recognise import recognise
 from smoothcert.models.checkpoints.safetensors_file import read_safetensors
 from smoothcert.models.network import Network, Normalization
 from smoothcert.models.options import LoadOptions
+from smoothcert.models.pt2.reader import read_pt2
 from smoothcert.models.refusals import needs_export, reading
 from smoothcert.models.shapes import Shape
 from smoothcert.models.weights import require_finite
@@ -46,7 +46,7 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
     for name, weight in module.named_parameters():
         require_finite(name, weight)
     for name, buffer in module.named_buffers():
-        require_finite(name, buffer.masked_fill(buffer == -torch.inf, 0))  # An attention mask holds -inf.
+        require_finite(name, buffer, may_mask=True)
     if plan := getattr(module, "blueprint", None):
         network = Network(module, plan.role, plan.name, input_shape or plan.input_shape)
     else:
@@ -87,6 +87,9 @@ def _read(path: Path, options: LoadOptions, limits: Limits) -> Network:
 
 def _read_zip(archive: zipfile.ZipFile, options: LoadOptions, limits: Limits) -> Network:
     root = archive.namelist()[0].partition("/")[0] + "/"
+    if root + "archive_format" in archive.namelist():
+        with reading(".pt2 file"):
+            return read_pt2(archive, root, options.role or "classifier", limits)
     return _from_checkpoint(torch_file.read_zip(archive, root, limits), options, limits)
 
 

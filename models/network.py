@@ -1,7 +1,7 @@
 """A loaded model, and the function of the data that it stands for."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -70,11 +70,13 @@ class Network:
     """JSON: how smoothcert trained it, if it did."""
     format: str = "module"
     """What it was read from: state_dict, safetensors, pt2, onnx, huggingface or module."""
+    admits: Callable[[Shape], bool] | None = None
+    """For a graph that takes many shapes: whether it was recorded for this one."""
 
     @property
     def differentiable(self) -> bool:
-        """Whether gradients reach the input. They do not pass through an ONNX model."""
-        return not any(getattr(part, "opaque", False) for part in self.module.modules())
+        """Whether gradients reach the input. They do not pass through onnxruntime."""
+        return all(getattr(part, "differentiable", True) for part in self.module.modules())
 
     def function(self, shape: tuple[int, ...]) -> nn.Module:
         """The model as a function of float32 batches (N, *shape) in the data's own space, at any N.
@@ -101,6 +103,8 @@ class Network:
         to_image, to_model = relayout(shape, image), relayout(image, wanted)
         if to_image is None or to_model is None:
             raise MisfitError(_mismatch(shape, wanted))
+        if self.admits is not None and not self.admits(wanted):
+            raise MisfitError("it was exported for other sizes")
         model, output = single_output(self.module, wanted)
         if self.role == "generator":
             made = canonical(output)
@@ -108,10 +112,22 @@ class Network:
         before = [*to_image, *self.normalization.layers(Normalize, image), *to_model]
         if self.role == "classifier":
             return [*before, *model, *as_logits(model, wanted, output)]
-        if output != wanted:
+        if relayout(output, image) is None and output != wanted:
             raise MisfitError(f"it gives shape {output}, where a denoiser gives the shape that it takes")
-        after = [*_way(wanted, image), *self.normalization.layers(Denormalize, image)]
+        after = [*_way(output, image), *self.normalization.layers(Denormalize, image)]
         return [*before, *model, *after, *_way(image, shape)]
+
+
+def network_taking(
+    shape: Shape, module: nn.Module, role: Role, format: str, admits: Callable[[Shape], bool] | None = None
+) -> Network:
+    """The network of a graph that takes inputs of `shape`, or of every shape that it `admits`."""
+    if admits is not None:
+        return Network(module, role, format, None, format=format, admits=admits)
+    before = _way(canonical(shape), shape)
+    return Network(
+        nn.Sequential(*before, module).eval() if before else module, role, format, canonical(shape), format=format
+    )
 
 
 def _way(given: Shape, wanted: Shape) -> list[nn.Module]:

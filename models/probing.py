@@ -1,6 +1,6 @@
 """Trial runs that find out what a model takes and what it gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -37,17 +37,23 @@ def _call(module: nn.Module, x: Tensor) -> Any:
         raise MisfitError(first_line(error)) from error
 
 
-def _output_key(outputs: Any) -> int | str:
-    if isinstance(outputs, Mapping) and (len(outputs) == 1 or "logits" in outputs):
-        return "logits" if "logits" in outputs else str(next(iter(outputs)))
-    if "logits" in getattr(outputs, "_fields", ()):
-        return int(outputs._fields.index("logits"))
-    if isinstance(outputs, tuple | list) and len(outputs) == 1:
-        return 0
+def answer_position(names: Sequence[str]) -> int:
+    """Which of a model's outputs is its answer: the only one, or the one called logits."""
+    if len(names) == 1 or "logits" in names:
+        return 0 if len(names) == 1 else names.index("logits")
     raise InputError(
-        f"The model returns a {type(outputs).__name__} in which no single tensor is the answer. "
+        f"The model has {len(names)} outputs ({', '.join(names)[:200]}), and none is called logits. "
         "Wrap it in a module that returns only the logits, or only the images."
     )
+
+
+def _output_key(outputs: Any) -> int | str:
+    if isinstance(outputs, Mapping):
+        key: int | str = list(outputs)[answer_position([str(key) for key in outputs])]
+        return key
+    if isinstance(outputs, tuple | list):
+        return answer_position(getattr(outputs, "_fields", [f"output {number}" for number in range(len(outputs))]))
+    raise InputError(f"The model returns a {type(outputs).__name__}, where it must return a tensor.")
 
 
 def single_output(module: nn.Module, shape: Shape) -> tuple[list[nn.Module], Shape]:

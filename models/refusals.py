@@ -1,9 +1,10 @@
 """Refusals of model files, each with the lines that make a file that is taken."""
 
+import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from smoothcert.errors import InputError
@@ -38,6 +39,16 @@ def needs_export(cause: str, first_lines: str = "") -> InputError:
 
 def needs_extra(what: str, extra: str) -> InputError:
     return InputError(f"{what} needs an extra where the model runs: pip install 'smoothcert[{extra}]'.")
+
+
+def require_one_float_input(types: Mapping[str, str]) -> None:
+    """`types` gives the type of each of a graph's inputs, by name."""
+    listed = ", ".join(f"{name[:50]!r} ({kind})" for name, kind in list(types.items())[:8]) or "none"
+    if len(types) != 1 or not re.search("float|double", next(iter(types.values())).lower()):
+        raise InputError(
+            f"The model must take one tensor of floats, to which noise can be added. It takes: {listed}. "
+            "Export a wrapper that takes only the samples, as floats."
+        )
 
 
 def damaged(what: str, cause: str) -> InputError:

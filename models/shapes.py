@@ -55,7 +55,9 @@ def readings(shape: Shape) -> list[Shape]:
     size, side = math.prod(shape), math.isqrt(math.prod(shape))
     shapes = [shape]
     if len(shape) == 3:
-        shapes += [(*shape[1:], shape[0]), _squeezed(shape)]
+        shapes += [canonical(shape), (*shape[1:], shape[0]), _squeezed(shape)]
+    if len(shape) == 2:
+        shapes += [(1, *shape), (*shape, 1)]
     shapes += [(size,), (size, 1), (size, 1, 1)]
     if len(shape) == 1 and side * side == size:
         shapes += [(1, side, side), (side, side, 1), (side, side)]

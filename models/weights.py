@@ -25,17 +25,20 @@ def enforce_total(shapes: Sequence[Sequence[int]], limits: Limits) -> None:
     limits.enforce("tensor_bytes", min(4 * sum(map(math.prod, shapes)), 2**100), "The size of the model's weights")
 
 
-def checked(name: str, tensor: Tensor) -> Tensor:
+def checked(name: str, tensor: Tensor, *, may_mask: bool = False) -> Tensor:
     """The weight in float32 with memory of its own, if it is finite there. Integers stay integers."""
     if tensor.is_complex():
         raise InputError(f"The model's tensor {name[:200]!r} is complex, and only real weights are taken.")
     dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
     tensor = tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
-    require_finite(name, tensor)
+    require_finite(name, tensor, may_mask=may_mask)
     return tensor
 
 
-def require_finite(name: str, tensor: Tensor) -> None:
+def require_finite(name: str, tensor: Tensor, *, may_mask: bool = False) -> None:
+    """With `may_mask`, a matrix may hold -inf, as an attention mask does."""
+    if may_mask and tensor.is_floating_point() and tensor.dim() > 1:
+        tensor = tensor.masked_fill(tensor == -math.inf, 0)
     if tensor.is_floating_point() and tensor.numel() and not all(map(math.isfinite, torch.aminmax(tensor))):
         raise non_finite(name)
 

@@ -15,9 +15,9 @@ from torch import Tensor
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.archives import read_member
-from smoothcert.models.checkpoints.pickles import Call, read_pickle
 from smoothcert.models.refusals import needs_export
 from smoothcert.models.weights import enforce_total, strided
+from smoothcert.pickles import Call, read_pickle
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 

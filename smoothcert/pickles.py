@@ -106,7 +106,7 @@ class _Machine:
             case "BINPERSID":
                 self.references.append(Call("", self.stack.pop()))
                 return self.references[-1]
-        raise ValueError(f"its pickle has the instruction {opcode}, which torch.save never writes")
+        raise ValueError(f"its pickle has the instruction {opcode}, which is not read")
 
     def _take(self, count: int | None) -> list[Any]:
         """The top `count` values, or all since the last mark."""
@@ -117,5 +117,6 @@ class _Machine:
 
 
 def _pairs(values: list[Any]) -> dict[Any, Any]:
-    """Weights sit under text keys. Other keys are dropped, and so never hashed."""
-    return {key: value for key, value in zip(values[::2], values[1::2], strict=True) if isinstance(key, str)}
+    """Text and bytes keys, both as text. Other keys are dropped, and so never hashed."""
+    keys = (key.decode("latin-1") if isinstance(key, bytes) else key for key in values[::2])
+    return {key: value for key, value in zip(keys, values[1::2], strict=True) if isinstance(key, str)}

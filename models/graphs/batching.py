@@ -1,0 +1,114 @@
+"""Free a graph from the batch size at which it was recorded.
+
+The graph is built again for another batch size. The axis on which a tensor's two shapes differ is its batch
+axis, and literal sizes on that axis are freed. At a batch of 1 this takes guesses, so the caller checks the
+result against the original.
+"""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from smoothcert.limits import Limits
+from smoothcert.models.graphs.values import Arguments, Tracer, Value, ancestry, aten, leaves, mapped, shape_of
+from smoothcert.models.shapes import Shape
+
+_RESHAPES = (aten.reshape, aten.unflatten, aten.squeeze)
+_JOINS = (aten.cat, aten.stack)
+_RECURRENT = (aten.lstm, aten.gru, aten.rnn_relu, aten.rnn_tanh)
+
+
+def free_batch(result: Value, limits: Limits) -> Value:
+    """The same graph for any batch size. Raises what torch raises if a guess leads to shapes that do not fit."""
+    source, *steps = ancestry(result)
+    freeing = _Freeing(source, limits)
+    for step in steps:
+        freeing.add(step)
+    freed: Value = freeing.new[result]
+    return freed
+
+
+def batch_axis_after_reshape(shape: Shape, outer: int, batch: int) -> int:
+    """The axis of `shape` that holds the batch, which has `outer` elements' worth of axes before it.
+
+    >>> batch_axis_after_reshape((1, 512), 1, 1), batch_axis_after_reshape((17, 8, 16), 17, 2)
+    (0, 1)
+    """
+    before = [math.prod(shape[:axis]) for axis in range(len(shape))]
+    for axis, size in enumerate(shape):
+        if before[axis] == outer and size == batch:
+            return axis
+    axis = max(axis for axis in range(len(shape)) if before[axis] <= outer)
+    features = batch == 1 and 0 < axis == len(shape) - 1 and before[axis] == outer
+    return axis - 1 if features else axis
+
+
+class _Freeing:
+    def __init__(self, source: Value, limits: Limits) -> None:
+        self.batch, *shape = shape_of(source)
+        self.trace = Tracer((2 if self.batch == 3 else 3, *shape), limits)
+        self.new: dict[Value, Any] = {source: self.trace.input}
+        self.within: dict[Value, int] = {}
+        """Where a batch axis was merged with others: the size of those before the batch."""
+
+    def axis(self, operand: Any) -> int | None:
+        if not isinstance(operand, Value) or not isinstance(operand.example, Tensor):
+            return None
+        pairs = zip(shape_of(operand), shape_of(self.new[operand]), strict=True)
+        return next((axis for axis, (old, new) in enumerate(pairs) if old != new), None)
+
+    def add(self, step: Value) -> None:
+        assert step.operator is not None
+        arguments = mapped(step.arguments, lambda leaf: self.new[leaf] if isinstance(leaf, Value) else leaf)
+        found = [(leaf, axis) for leaf in leaves(step.arguments) if (axis := self.axis(leaf)) is not None]
+        if not found:
+            self.new[step] = self.trace.apply(step.operator, arguments)
+            return
+        lead, axis = found[0]
+        kind = getattr(step.operator, "overloadpacket", None)
+        if kind in _RESHAPES:
+            self._reshape(step, lead, axis)
+            return
+        from_end = axis - len(shape_of(lead))
+        if kind is aten.expand:
+            arguments["size"][from_end] = -1
+        elif kind in _JOINS:
+            count = self.trace(aten.sym_size.int, self.new[lead], axis)
+            arguments["tensors"] = [self._repeated(part, axis, count) for part in arguments["tensors"]]
+        elif kind in _RECURRENT:
+            count = self.trace(aten.sym_size.int, self.new[lead], axis)
+            arguments["hx"] = mapped(arguments["hx"], lambda state: self._repeated(state, 1, count))
+        else:
+            arguments = self._broadcast(arguments, from_end, shape_of(lead)[axis])
+        self.new[step] = self.trace.apply(step.operator, arguments)
+        self.within[step] = self.within.get(lead, 1)
+
+    def _reshape(self, step: Value, lead: Value, axis: int) -> None:
+        shape = list(shape_of(step))
+        outer = math.prod(shape_of(lead)[:axis]) * self.within.get(lead, 1)
+        target = batch_axis_after_reshape(tuple(shape), outer, self.batch)
+        self.within[step] = max(outer // math.prod(shape[:target]), 1)
+        shape[target] = -1
+        self.new[step] = self.trace(aten.reshape.default, self.new[lead], shape)
+
+    def _repeated(self, part: Any, axis: int, count: Value) -> Any:
+        """A constant that goes with each input, such as a class token or a first state, once for each."""
+        if not isinstance(part, Tensor) or not _is_repeated(part, axis):
+            return part
+        sizes: list[Any] = [-1] * part.dim()
+        sizes[axis] = count
+        return self.trace(aten.expand.default, part.narrow(axis, 0, 1), sizes)
+
+    def _broadcast(self, arguments: Arguments, from_end: int, size: int) -> Arguments:
+        """Constants that were expanded to the batch, such as masks, with that axis cut to 1."""
+
+        def cut(leaf: Any) -> Any:
+            spans = size > 1 and isinstance(leaf, Tensor) and leaf.dim() >= -from_end and leaf.shape[from_end] == size
+            return leaf.narrow(from_end, 0, 1) if spans and _is_repeated(leaf, from_end) else leaf
+
+        return {name: item if name in ("weight", "bias") else cut(item) for name, item in arguments.items()}
+
+
+def _is_repeated(tensor: Tensor, axis: int) -> bool:
+    return bool((tensor == tensor.narrow(axis, 0, 1)).all())

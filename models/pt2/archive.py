@@ -1,0 +1,99 @@
+"""The parts of a .pt2 archive that are plain data: the graph's JSON and the raw tensors."""
+
+import zipfile
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.archives import json_object, read_member
+from smoothcert.models.refusals import needs_export
+from smoothcert.models.weights import checked, enforce_total, strided
+
+Json = dict[str, Any]
+
+SCHEMA_MAJOR = 8
+DTYPES = {
+    1: torch.uint8,
+    2: torch.int8,
+    3: torch.int16,
+    4: torch.int32,
+    5: torch.int64,
+    6: torch.float16,
+    7: torch.float32,
+    8: torch.float64,
+    10: torch.complex64,
+    11: torch.complex128,
+    12: torch.bool,
+    13: torch.bfloat16,
+}
+_STRIDED = 7
+
+
+@dataclass(frozen=True)
+class Program:
+    description: Json
+    tensors: dict[str, Tensor]
+    """Parameters, buffers and constants, by their names in the module; the floating ones as float32."""
+    weight_types: frozenset[torch.dtype]
+    """The floating types that the parameters had in the file."""
+
+
+def too_old() -> InputError:
+    return needs_export("The .pt2 file is from a torch older than 2.9, which pickled its weights. Upgrade torch.")
+
+
+def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program:
+    """`root` is the archive's top folder, with its slash."""
+
+    def document(name: str) -> Json:
+        return json_object(read_member(archive, root + name, limits, "json_bytes"), repr(name[:100]), limits)
+
+    names = [name.removeprefix(root) for name in archive.namelist()]
+    models = [name[len("models/") : -len(".json")] for name in names if name.startswith("models/")]
+    if len(models) != 1:
+        kind = f"{len(models)} programs" if models else "no exported program (AOTInductor's compiled code is not run)"
+        raise needs_export(f"The .pt2 file holds {kind}, where it must hold one.")
+    if f"data/weights/{models[0]}.pt" in names:
+        raise too_old()
+    if read_member(archive, f"{root}byteorder", limits) != b"little":
+        raise needs_export("The .pt2 file was not saved on a little-endian machine.")
+    description = document(f"models/{models[0]}.json")
+    if (major := description["schema_version"]["major"]) != SCHEMA_MAJOR:
+        raise needs_export(f"The .pt2 file has schema version {str(major)[:20]}, and {SCHEMA_MAJOR} is read.")
+    payloads = {
+        name: (f"{root}data/{part}/{payload['path_name']}", payload)
+        for part in ("weights", "constants")
+        for name, payload in document(f"data/{part}/{models[0]}_{part}_config.json")["config"].items()
+    }
+    limits.enforce("graph_nodes", len(payloads), "The number of tensors in the model")
+    for name, (_, payload) in payloads.items():
+        if payload["use_pickle"] or payload["tensor_meta"]["layout"] != _STRIDED:
+            raise needs_export(f"The model's {name[:200]!r} is not a plain dense tensor, and pickles are not opened.")
+    enforce_total([_numbers(payload["tensor_meta"]["sizes"]) for _, payload in payloads.values()], limits)
+    members = {member for member, _ in payloads.values()}
+    limits.enforce("tensor_bytes", sum(archive.getinfo(name).file_size for name in members), "The size of the tensors")
+    read = cache(lambda member: bytearray(read_member(archive, member, limits)))
+    tensors, weight_types = {}, set()
+    for name, (member, payload) in payloads.items():
+        meta = payload["tensor_meta"]
+        sizes, strides, offset = _numbers(meta["sizes"]), _numbers(meta["strides"]), meta["storage_offset"]["as_int"]
+        tensor = strided(read(member), dtype_of(meta["dtype"]), sizes, strides, offset)
+        tensors[name] = checked(name, tensor, may_mask=not payload["is_param"])
+        if payload["is_param"] and tensor.is_floating_point():
+            weight_types.add(tensor.dtype)
+    return Program(description, tensors, frozenset(weight_types))
+
+
+def dtype_of(code: int) -> torch.dtype:
+    if code not in DTYPES:
+        raise needs_export(f"The model uses a type of number that is not read (torch's code {str(code)[:20]}).")
+    return DTYPES[code]
+
+
+def _numbers(sizes: list[Json]) -> list[int]:
+    return [size["as_int"] for size in sizes]

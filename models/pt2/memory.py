@@ -1,0 +1,63 @@
+"""Writes in place, replaced by new values.
+
+A recorded graph may write to a tensor through a view of it (`x[:, 0] = y`), and read the tensor later. Here each
+name is a view of some memory. A write gives the memory a new value, and a stale view is taken again when read.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from smoothcert.models.graphs.values import Tracer, aten
+
+
+@dataclass(eq=False, repr=False)
+class Memory:
+    value: Any
+    weight: str | None = None
+    """The name of the weight that lives here, if one does."""
+
+
+@dataclass(eq=False, repr=False)
+class View:
+    memory: Memory
+    steps: tuple[Callable[[Any], Any], ...]
+    """From the memory's whole tensor to this view."""
+    value: Any
+    seen: Any
+    """The memory's value when `value` was taken."""
+
+    @classmethod
+    def whole(cls, value: Any, weight: str | None = None) -> "View":
+        return cls(Memory(value, weight), (), value, value)
+
+    def derived(self, step: Callable[[Any], Any], value: Any) -> "View":
+        return View(self.memory, (*self.steps, step), value, self.memory.value)
+
+    def read(self) -> Any:
+        if self.seen is not self.memory.value:
+            self.value, self.seen = self._taken(self.memory.value), self.memory.value
+        return self.value
+
+    def write(self, trace: Tracer, value: Any) -> None:
+        self.memory.value = self._scattered(trace, value) if self.steps else value
+        self.value, self.seen = value, self.memory.value
+
+    def _taken(self, whole: Any) -> Any:
+        for step in self.steps:
+            whole = step(whole)
+        return whole
+
+    def _scattered(self, trace: Tracer, value: Any) -> Any:
+        """The same view of the elements' own numbers says where each new element goes, whatever the view is."""
+
+        def flat(tensor: Any) -> Any:
+            return trace(aten.flatten.using_ints, tensor)
+
+        whole = self.memory.value
+        ones = flat(trace(aten.ones_like.default, whole, dtype=torch.int64))
+        numbers = trace(aten.sub.Tensor, trace(aten.cumsum.default, ones, 0), 1)
+        places = self._taken(trace(aten.reshape_as.default, numbers, whole))
+        return trace(aten.reshape_as.default, trace(aten.scatter.src, flat(whole), 0, flat(places), flat(value)), whole)

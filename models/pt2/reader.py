@@ -1,0 +1,108 @@
+"""A .pt2 file as a network."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.batches import Regrouped, at_any_batch
+from smoothcert.models.graphs.batching import free_batch
+from smoothcert.models.graphs.lowering import to_module
+from smoothcert.models.graphs.values import Tracer, Value, aten, shape_of
+from smoothcert.models.network import Network, Role, network_taking
+from smoothcert.models.probing import answer_position
+from smoothcert.models.pt2.archive import Json, Program, dtype_of, read_program
+from smoothcert.models.pt2.interpreter import Interpreter, require_stateless
+from smoothcert.models.pt2.memory import View
+from smoothcert.models.refusals import require_one_float_input
+from smoothcert.models.shapes import Shape
+
+_WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
+
+
+def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) -> Network:
+    program = read_program(archive, root, limits)
+    module = program.description["graph_module"]
+    given = (spec["user_input"]["arg"] for spec in module["signature"]["input_specs"] if "user_input" in spec)
+    names = [argument["as_tensor"]["name"] for argument in given if "as_tensor" in argument]
+    metas = [module["graph"]["tensor_values"][name] for name in names]
+    require_one_float_input({name: str(dtype_of(meta["dtype"])) for name, meta in zip(names, metas, strict=True)})
+    sizes = metas[0]["sizes"]
+    shape = tuple(int((size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]) for size in sizes)
+    if len(shape) < 2 or min(shape) < 1:
+        raise InputError(f"The model's input has shape {shape}. Export it with a batch of examples: (2, ...).")
+
+    interpreter = Interpreter(Tracer(shape, limits), program.weight_types | {dtype_of(metas[0]["dtype"])})
+    interpreter.names[names[0]] = View.whole(interpreter.trace.input)
+    result = _result(program, interpreter)
+    recorded = to_module(result)
+    faster: list[Callable[[], nn.Module]] = [
+        (lambda: recorded) if "as_expr" in sizes[0] else (lambda: to_module(free_batch(result, limits))),
+        lambda: Regrouped(recorded, shape[0], at_once=True),
+    ]
+    module = at_any_batch(recorded, shape, faster)
+    admits = _free_sizes(program.description, sizes[1:]) if not isinstance(module, Regrouped) else None
+    return network_taking(shape[1:], module, role, "pt2", admits)
+
+
+def _result(program: Program, interpreter: Interpreter) -> Value:
+    module = program.description["graph_module"]
+    for spec in module["signature"]["input_specs"]:
+        ((kind, content),) = spec.items()
+        if kind in _WEIGHT_KINDS:
+            name = content[f"{kind}_name"]
+            interpreter.names[content["arg"]["name"]] = View.whole(program.tensors[name], name)
+    outputs = []
+    for spec in module["signature"]["output_specs"]:
+        ((kind, content),) = spec.items()
+        if kind == "user_output":
+            outputs.append(content["arg"])
+        elif kind in ("buffer_mutation", "parameter_mutation"):
+            require_stateless(content[f"{kind.removesuffix('_mutation')}_name"])
+    interpreter.run(module["graph"])
+    position = 0 if len(outputs) == 1 else answer_position(_output_names(module, len(outputs)))
+    result = interpreter.operand(outputs[position]).read()
+    if not isinstance(result, Value):
+        raise InputError("The model's output does not depend on its input.")
+    if shape_of(interpreter.trace.input)[0] == 1 and shape_of(result)[:1] != (1,):  # It ended with .squeeze().
+        result = interpreter.trace(aten.unsqueeze.default, result, 0)
+    assert isinstance(result, Value)
+    return result
+
+
+def _output_names(module: Json, count: int) -> list[str]:
+    """The keys of the dictionary that the model returned, if it returned a flat one."""
+    _, structure = json.loads(module["module_call_graph"][0]["signature"]["out_spec"])
+    context = structure["context"]
+    keys: Any = json.loads(context) if isinstance(context, str) and context.startswith("[") else []
+    return [str(key) for key in keys] if len(keys) == count else [f"output {number}" for number in range(count)]
+
+
+def _free_sizes(description: Json, sizes: list[Json]) -> Callable[[Shape], bool] | None:
+    """Which other sizes of input the graph holds for, where plain ranges say so. The text is matched, never run."""
+    if description.get("guards_code") or all("as_int" in size for size in sizes):
+        return None
+    axes: list[tuple[str | None, float, float]] = []
+    for size in sizes:
+        if "as_int" in size:
+            axes.append((None, size["as_int"], size["as_int"]))
+        elif symbol := re.fullmatch(r"Symbol\('(\w+)'[\w,= ]*\)", size["as_expr"]["expr_str"]):
+            bounds = description["range_constraints"][symbol[1]]
+            axes.append((symbol[1], int(bounds["min_val"] or 0), float(bounds["max_val"] or "inf")))
+        else:
+            return None
+    return partial(_admits, axes)
+
+
+def _admits(axes: list[tuple[str | None, float, float]], shape: Shape) -> bool:
+    symbols: dict[str, int] = {}
+    return len(shape) == len(axes) and all(
+        low <= size <= high and (symbol is None or symbols.setdefault(symbol, size) == size)
+        for size, (symbol, low, high) in zip(shape, axes, strict=True)
+    )

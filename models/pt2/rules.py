@@ -1,0 +1,140 @@
+"""Operators that are not run as recorded.
+
+Training mode becomes evaluation mode, the recorded device gives way to the input's, and an operator that skips
+torch's checks, depends on strides or leaves memory unset gives way to one that does not.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from smoothcert.errors import InputError
+from smoothcert.models.graphs.values import INPUT_DEVICE, Arguments, Tracer, Value, aten, example
+
+Rule = Callable[[Tracer, Arguments], Any]
+
+_EVALUATION = {"train": False, "training": False, "dropout_p": 0.0, "layout": None, "pin_memory": None}
+
+
+def run(trace: Tracer, operator: OpOverload, arguments: Arguments) -> Any:
+    """The operator's result. Where it has several, those that no model needs in evaluation are None."""
+    arguments = {name: _EVALUATION.get(name, item) for name, item in arguments.items()}
+    if "device" in arguments:
+        arguments["device"] = None if "self" in arguments else INPUT_DEVICE
+    rule = _RULES.get(operator) or _RULES.get(operator.overloadpacket)
+    return trace.apply(operator, arguments) if rule is None else rule(trace, arguments)
+
+
+def cast(trace: Tracer, x: Any, dtype: torch.dtype | None) -> Any:
+    return x if dtype in (None, example(x).dtype) else trace(aten.to.dtype, x, dtype)
+
+
+def _first(trace: Tracer, arguments: Arguments) -> Any:
+    return next(iter(arguments.values()))
+
+
+def _as(operator: OpOverload) -> Rule:
+    """Another operator, on the same arguments."""
+    return lambda trace, arguments: trace(operator, *arguments.values())
+
+
+def _to(trace: Tracer, arguments: Arguments) -> Any:
+    dtype = example(arguments["other"]).dtype if "other" in arguments else arguments["dtype"]
+    result = cast(trace, arguments["self"], dtype)
+    copies = arguments.get("copy", "other" not in arguments)
+    return trace(aten.clone.default, result) if copies and result is arguments["self"] else result
+
+
+def _copy(trace: Tracer, arguments: Arguments) -> Any:
+    target, source = arguments["self"], arguments.get("src", arguments.get("value"))
+    if not isinstance(example(source), torch.Tensor):
+        return trace(aten.full_like.default, target, source)
+    spread = trace(aten.expand_as.default, cast(trace, source, example(target).dtype), target)
+    return trace(aten.clone.default, spread)
+
+
+def _filled(value: float | None) -> Rule:
+    """`new_zeros` and its kin, as constants where their size is."""
+
+    def rule(trace: Tracer, arguments: Arguments) -> Any:
+        dtype = arguments["dtype"] or (example(arguments["self"]).dtype if "self" in arguments else torch.float32)
+        fill = arguments.get("fill_value", value)
+        return trace(aten.full.default, arguments["size"], fill, dtype=dtype, device=INPUT_DEVICE)
+
+    return rule
+
+
+def _batch_norm(trace: Tracer, arguments: Arguments) -> Any:
+    if arguments.get("running_mean") is None or arguments.get("running_var") is None:
+        raise InputError(
+            "The model has a batch norm without running statistics, so its answer for an input depends on the other "
+            "inputs in its batch. Train it with track_running_stats=True."
+        )
+    operands = (arguments[name] for name in ("input", "weight", "bias", "running_mean", "running_var"))
+    return trace(aten.batch_norm.default, *operands, False, 0.0, arguments["eps"], True)
+
+
+def _native_batch_norm(trace: Tracer, arguments: Arguments) -> Any:
+    if "running_mean" in arguments:
+        return [_batch_norm(trace, arguments), None, None, arguments["running_mean"], arguments["running_var"]]
+    # Instance norm decomposes into this, on a view with one row. Any other use fails the check of batch mates.
+    x = arguments["input"]
+    axes = [0, *range(2, example(x).dim())]
+    centred = trace(aten.sub.Tensor, x, trace(aten.mean.dim, x, axes, True))
+    variance = trace(aten.mean.dim, trace(aten.square.default, centred), axes, True)
+    x = trace(aten.mul.Tensor, centred, trace(aten.rsqrt.default, trace(aten.add.Tensor, variance, arguments["eps"])))
+    for name, operator in (("weight", aten.mul.Tensor), ("bias", aten.add.Tensor)):
+        if arguments[name] is not None:
+            x = trace(operator, x, trace(aten.reshape.default, arguments[name], [-1, *[1] * (len(axes) - 1)]))
+    return [x, None, None]
+
+
+def _instance_norm(trace: Tracer, arguments: Arguments) -> Any:
+    if arguments["running_mean"] is not None:
+        return _batch_norm(trace, arguments)
+    return trace.apply(aten.instance_norm.default, arguments)
+
+
+def _group_norm(trace: Tracer, arguments: Arguments) -> Any:
+    operands = (arguments[name] for name in ("input", "group", "weight", "bias", "eps"))
+    return [trace(aten.group_norm.default, *operands), None, None]
+
+
+def _item(trace: Tracer, arguments: Arguments) -> Any:
+    if isinstance(arguments["self"], Value):
+        raise InputError("The model calls .item() on a value that depends on its input, which mixes a batch's inputs.")
+    return trace.apply(aten.item.default, arguments)
+
+
+_RULES: dict[Any, Rule] = {
+    **dict.fromkeys((aten.dropout, aten.alpha_dropout, aten.feature_dropout, aten.feature_alpha_dropout), _first),
+    **dict.fromkeys((aten.alias, aten.lift_fresh), _first),
+    aten.native_dropout: lambda trace, arguments: [arguments["input"], None],
+    aten.lift_fresh_copy: _as(aten.clone.default),
+    aten.view.default: _as(aten.reshape.default),
+    aten._unsafe_view: _as(aten.reshape.default),
+    aten.view_as: _as(aten.reshape_as.default),
+    aten._unsafe_index: _as(aten.index.Tensor),
+    aten._adaptive_avg_pool2d: _as(aten.adaptive_avg_pool2d.default),
+    aten.concat: _as(aten.cat.default),
+    aten.concatenate: _as(aten.cat.default),
+    aten.constant_pad_nd: lambda trace, arguments: trace(
+        aten.pad.default, arguments["self"], arguments["pad"], "constant", float(arguments["value"])
+    ),
+    **dict.fromkeys((aten.to, aten._to_copy, aten.type_as), _to),
+    **dict.fromkeys((aten.copy, aten.fill), _copy),
+    aten.zero: _as(aten.zeros_like.default),
+    aten.empty_like: lambda trace, arguments: trace.apply(aten.zeros_like.default, arguments),
+    **dict.fromkeys((aten.empty, aten.new_empty, aten.new_zeros, aten.new_full), _filled(0)),
+    aten.new_ones: _filled(1),
+    aten.batch_norm: _batch_norm,
+    aten._native_batch_norm_legit: _native_batch_norm,
+    aten._native_batch_norm_legit_functional: _native_batch_norm,
+    aten._native_batch_norm_legit_no_training: _native_batch_norm,
+    aten.instance_norm: _instance_norm,
+    aten.native_group_norm: _group_norm,
+    aten.native_layer_norm: lambda trace, arguments: [_as(aten.layer_norm.default)(trace, arguments), None, None],
+    aten.item: _item,
+}
