@@ -1,0 +1,72 @@
+"""What routes ask for: the store, the caller, and the caller's job."""
+
+import re
+from typing import Annotated
+
+from fastapi import Depends, Header, Request
+from pydantic import Field
+
+from smoothcert.errors import ConflictError
+from smoothcert.schemas import base
+from smoothcert.schemas.jobs import Job
+from smoothcert.schemas.saved import SavedJob
+from smoothcert.store.changes import Changes
+from smoothcert.store.facade import Store
+
+LONGEST_WAIT_SECONDS = 600
+
+
+class PageQuery(base.Request):
+    limit: int = Field(100, ge=1, le=1000)
+    cursor: str | None = Field(None, max_length=64)
+    """The `next` of the page before."""
+
+
+# Those that do not block are coroutines, which spares each a trip to a thread.
+async def _store(request: Request) -> Store:
+    store: Store = request.app.state.store
+    return store
+
+
+async def _changes(request: Request) -> Changes:
+    changes: Changes = request.app.state.changes
+    return changes
+
+
+async def _owner(request: Request) -> str:
+    owner: str = request.state.owner
+    return owner
+
+
+async def _wait(
+    prefer: Annotated[
+        str,
+        Header(
+            description=f"`wait=N` holds the answer until the work ends, or N (up to {LONGEST_WAIT_SECONDS}) seconds."
+        ),
+    ] = "",
+) -> float:
+    asked = re.search(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer, re.IGNORECASE)
+    return min(float(asked[1]), LONGEST_WAIT_SECONDS) if asked else 0
+
+
+StoreDep = Annotated[Store, Depends(_store)]
+ChangesDep = Annotated[Changes, Depends(_changes)]
+Owner = Annotated[str, Depends(_owner)]
+WaitSeconds = Annotated[float, Depends(_wait)]
+
+
+def _job(id: str, store: StoreDep, owner: Owner) -> Job:
+    return store.jobs.get(owner, id)
+
+
+JobDep = Annotated[Job, Depends(_job)]
+
+
+def _saved(job: JobDep, store: StoreDep, owner: Owner) -> SavedJob:
+    if job.result is None:
+        raise ConflictError(f"The job {job.id} has no result: it is {job.status}.")
+    return SavedJob(format=1, id=job.id, result=job.result, rows=list(store.jobs.all_rows(owner, job.id)))
+
+
+SavedDep = Annotated[SavedJob, Depends(_saved)]

@@ -1,0 +1,81 @@
+"""The application: its routes, and the layers that every request passes."""
+
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
+from pydantic.warnings import UnsupportedFieldAttributeWarning
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from smoothcert import __version__
+from smoothcert.app import openapi, problems
+from smoothcert.app.access import Access
+from smoothcert.app.bodies import Bodies
+from smoothcert.app.monitoring import Monitoring, make_registry
+from smoothcert.app.routes import gate, generator_bounds, jobs, operations, outputs, smoothing_bounds, uploads
+from smoothcert.schemas.base import Record, Request
+from smoothcert.store.changes import Changes
+from smoothcert.store.facade import Store
+
+ROUTES = (uploads, jobs, outputs, gate, smoothing_bounds, generator_bounds, operations)
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with Changes(app.state.store) as app.state.changes:
+        yield
+
+
+def _build_schemas(base: type[BaseModel]) -> None:
+    """Schemas are built on first use, for the client's sake. Here that would race between threads."""
+    for schema in base.__subclasses__():
+        schema.model_rebuild()
+        _build_schemas(schema)
+
+
+def create_app(store: Store) -> FastAPI:
+    """The API over a store, which need not answer yet."""
+    prepare = cache(store.prepare)  # Tried until it has succeeded once.
+    _build_schemas(Request)
+    _build_schemas(Record)
+    # FastAPI silences this for its own parameters, but not where their schema's build is deferred.
+    warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
+    registry = make_registry(store)
+    app = FastAPIOffline(
+        title="smoothcert",
+        version=__version__,
+        description=openapi.DESCRIPTION,
+        lifespan=_lifespan,
+        middleware=[
+            Middleware(Monitoring, registry),
+            Middleware(problems.Problems),
+            Middleware(Access, store, prepare),
+            Middleware(Bodies, store.settings.limits),
+        ],
+        exception_handlers={HTTPException: problems.http_error, RequestValidationError: problems.invalid_request},
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redirect_slashes=False,
+        redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None, "defaultModelsExpandDepth": 0},
+    )
+    app.state.store, app.state.prepare, app.state.registry = store, prepare, registry
+    for module in ROUTES:
+        app.include_router(module.router)
+
+    @cache
+    def document() -> dict[str, Any]:
+        generated = FastAPI.openapi(app)
+        openapi.complete(generated)
+        return generated
+
+    app.openapi = document  # type: ignore[method-assign]
+    return app

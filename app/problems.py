@@ -1,0 +1,115 @@
+"""Every refusal and failure as an RFC 9457 problem."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from smoothcert.errors import InputError
+from smoothcert.schemas.faults import field_errors, sentence
+from smoothcert.schemas.kinds import KINDS
+from smoothcert.schemas.problems import Problem
+from smoothcert.store.failures import EXPECTED, out_of_space, problem_for
+
+MEDIA_TYPE = "application/problem+json"
+_STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
+_WAYS_OUT = {404: "There is no such path. /docs lists them.", 405: "This path does not take this method. See /docs."}
+log = logging.getLogger(__name__)
+
+
+class RefusalError(Exception):
+    """A request that HTTP itself rules out, with the status that says why."""
+
+    def __init__(self, status: int, kind: str, detail: str) -> None:
+        super().__init__(detail)
+        self.problem = _problem(status, kind, detail)
+
+
+def _problem(status: int, kind: str, detail: str) -> Problem:
+    return Problem(type=f"urn:smoothcert:{kind}", title=HTTPStatus(status).phrase, status=status, detail=detail)
+
+
+def _respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = {**_STATUS_HEADERS.get(problem.status, {}), **(headers or {})}
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+async def http_error(request: Request, error: HTTPException) -> Response:
+    kind = "not-found" if error.status_code == HTTPStatus.NOT_FOUND else "http"
+    return _respond(_problem(error.status_code, kind, _WAYS_OUT.get(error.status_code, error.detail)), error.headers)
+
+
+async def invalid_request(request: Request, error: RequestValidationError) -> Response:
+    kind = error.body.get("kind") if isinstance(error.body, dict) else None
+    schemas = KINDS.get(kind) if isinstance(kind, str) else None
+    known = list(schemas.request.model_fields) if schemas else _declared_fields(request)
+    errors = field_errors((_located(finding, kind if schemas else None) for finding in error.errors()), known)
+    problem = problem_for(InputError(sentence(errors), field=errors[0].field or None))
+    return _respond(problem.model_copy(update={"errors": errors}))
+
+
+def _declared_fields(request: Request) -> list[str]:
+    declared = request.scope["route"].dependant
+    schemas = [parameter.field_info.annotation for parameter in (*declared.query_params, *declared.body_params)]
+    return [
+        name for one in schemas if isinstance(one, type) and issubclass(one, BaseModel) for name in one.model_fields
+    ]
+
+
+def _located(finding: dict[str, Any], kind: str | None) -> dict[str, Any]:
+    """The finding with the field as the user wrote it: without "body" or "query", or the union's tag."""
+    place = tuple(finding["loc"][1:])
+    if finding["type"] in ("union_tag_not_found", "union_tag_invalid"):
+        return {**finding, "loc": ("kind",), "msg": f"Give one of {', '.join(KINDS)}"}
+    if not place and finding["type"] in ("missing", "model_attributes_type"):
+        return {"type": "body", "loc": (), "msg": "The request's body must be a JSON object"}
+    return {**finding, "loc": place[1:] if place[:1] == (kind,) else place}
+
+
+class Problems:
+    """Turns whatever the layers inside it raise into a problem."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started = False
+
+        async def watch(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, watch)
+        except asyncio.CancelledError:  # The server stops, and ends the requests that still wait.
+            problem = _problem(503, "unavailable", "The service is stopping. Jobs are kept; try again shortly.")
+        except Exception as error:
+            if started:
+                raise  # Dropping the connection is the one way left to say that the answer is incomplete.
+            problem = self._explain(error, scope)
+        if not started:
+            await _respond(problem)(scope, receive, send)
+        return None
+
+    @staticmethod
+    def _explain(error: Exception, scope: Scope) -> Problem:
+        if isinstance(error, RefusalError):
+            return error.problem
+        if isinstance(error, ClientDisconnect):
+            return _problem(400, "http", "The connection closed before the whole body had arrived. Nothing was kept.")
+        if isinstance(error, EXPECTED) or out_of_space(error):
+            return problem_for(error)
+        request = scope["state"]["request_id"]
+        log.error("Request failed", exc_info=error, extra={"request": request})
+        return _problem(500, "internal", f"This is a bug in smoothcert. The API's log has it under request {request}.")

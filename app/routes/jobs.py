@@ -1,0 +1,97 @@
+"""Starting, watching and ending jobs."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from anyio import to_thread
+from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi.sse import EventSourceResponse
+
+from smoothcert import demo
+from smoothcert.app.dependencies import ChangesDep, JobDep, Owner, PageQuery, StoreDep, WaitSeconds
+from smoothcert.app.examples import JOB_EXAMPLES
+from smoothcert.schemas.certify import CertifyRequest
+from smoothcert.schemas.jobs import Job, JobSummary, Page
+from smoothcert.schemas.kinds import AnyRequest
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
+from smoothcert.store.failures import EXPECTED
+from smoothcert.store.uploads import Uploads, UploadT
+
+router = APIRouter(tags=["jobs"])
+IdempotencyKey = Annotated[
+    str | None,
+    Header(max_length=256, description="For a day, the same key gives the same job again, so a retry is safe."),
+]
+
+
+@router.post("/v1/jobs", status_code=202)
+async def submit_job(
+    request: Annotated[AnyRequest, Body(openapi_examples=JOB_EXAMPLES)],
+    response: Response,
+    store: StoreDep,
+    changes: ChangesDep,
+    owner: Owner,
+    wait: WaitSeconds,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Queue a job of any kind. It may cite uploads that are still pending."""
+    job = await to_thread.run_sync(store.jobs.submit, owner, request, idempotency_key)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    if wait:
+        with suppress(*EXPECTED):  # The job is accepted, and the caller must learn its id.
+            return await changes.job(owner, job.id, wait)
+    return job
+
+
+@router.post("/v1/demo", status_code=202)
+def start_demo(response: Response, store: StoreDep, owner: Owner, idempotency_key: IdempotencyKey = None) -> Job:
+    """Certify the bundled Fashion-MNIST classifier. Its model and images join your uploads."""
+    model = _bundled(store.models, owner, demo.CLASSIFIER, ModelOptions(name="Demo classifier"))
+    dataset = _bundled(store.datasets, owner, demo.IMAGES, DatasetOptions(name=demo.CREDIT))
+    request = CertifyRequest.model_validate(demo.certify_request(model, dataset))
+    job = store.jobs.submit(owner, request, idempotency_key)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+def _bundled(uploads: Uploads[UploadT], owner: str, path: Path, options: UploadOptions) -> str:
+    data = path.read_bytes()
+    return (uploads.find(owner, hashlib.sha256(data).hexdigest(), options) or uploads.add(owner, options, data)).id
+
+
+@router.get("/v1/jobs")
+def list_jobs(query: Annotated[PageQuery, Query()], store: StoreDep, owner: Owner) -> Page[JobSummary]:
+    """Your jobs without their results, newest first."""
+    return store.jobs.page(owner, query.limit, query.cursor)
+
+
+@router.get("/v1/jobs/{id}")
+async def get_job(id: str, changes: ChangesDep, owner: Owner, wait: WaitSeconds) -> Job:
+    """Status, progress and result. A failed job is a 200, with its problem in `error`."""
+    return await changes.job(owner, id, wait)
+
+
+@router.get("/v1/jobs/{id}/events", response_class=EventSourceResponse)
+async def follow_job(job: JobDep, changes: ChangesDep, owner: Owner) -> AsyncIterator[Job]:
+    """Server-sent events: the job now, and after each change until it ends.
+
+    If the stream closes while the job is unfinished, ask again. No change is lost, since each event is the whole job.
+    """
+    with suppress(*EXPECTED):
+        async for changed in changes.follow(owner, job.id):
+            yield changed
+
+
+@router.post("/v1/jobs/{id}/cancel")
+def cancel_job(id: str, store: StoreDep, owner: Owner) -> Job:
+    """Repeatable. Finished rows stay, and a job that has ended is left as it is."""
+    return store.jobs.cancel(owner, id)
+
+
+@router.delete("/v1/jobs/{id}", status_code=204)
+def delete_job(id: str, store: StoreDep, owner: Owner) -> None:
+    """Free its rows, result and files. Cancel an unfinished job first."""
+    store.jobs.delete(owner, id)

@@ -1,0 +1,110 @@
+"""Models and datasets."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field, field_validator
+
+from smoothcert.app.dependencies import ChangesDep, Owner, PageQuery, StoreDep, WaitSeconds
+from smoothcert.app.downloads import BINARY, attachment, binary_answer
+from smoothcert.schemas.jobs import Page
+from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload
+
+router = APIRouter()
+_OCTETS = "application/octet-stream"
+_FILE_BODY = {"requestBody": {"required": True, "content": {_OCTETS: {"schema": BINARY}}}}
+
+
+def _split_commas(values: Any) -> Any:
+    """`mean=0.1,0.2,0.3` is `mean=0.1&mean=0.2&mean=0.3`."""
+    return values[0].split(",") if isinstance(values, list) and len(values) == 1 else values
+
+
+class ModelQuery(ModelOptions):
+    _lists = field_validator("mean", "std", mode="before")(_split_commas)
+
+
+class DatasetQuery(DatasetOptions):
+    _lists = field_validator("shape", "classes", "ignore", mode="before")(_split_commas)
+
+
+class UploadsQuery(PageQuery):
+    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
+    """Only the uploads of the file with this hash."""
+
+
+@router.post("/v1/models", status_code=201, tags=["models"], openapi_extra=_FILE_BODY)
+async def upload_model(
+    options: Annotated[ModelQuery, Query()],
+    request: Request,
+    response: Response,
+    store: StoreDep,
+    changes: ChangesDep,
+    owner: Owner,
+    wait: WaitSeconds,
+) -> ModelUpload:
+    """Store a checkpoint, sent as the body. Its content decides its format, and nothing in it is ever executed."""
+    upload = await store.models.receive(owner, options, request.stream())
+    response.headers["Location"] = f"/v1/models/{upload.id}"
+    return await changes.upload(store.models, owner, upload.id, wait) if wait else upload
+
+
+@router.get("/v1/models", tags=["models"])
+def list_models(query: Annotated[UploadsQuery, Query()], store: StoreDep, owner: Owner) -> Page[ModelUpload]:
+    """Your models, newest first."""
+    return store.models.page(owner, query.limit, query.cursor, query.sha256)
+
+
+@router.get("/v1/models/{id}", tags=["models"])
+async def get_model(id: str, store: StoreDep, changes: ChangesDep, owner: Owner, wait: WaitSeconds) -> ModelUpload:
+    """What a worker found in the file."""
+    return await changes.upload(store.models, owner, id, wait)
+
+
+@router.get("/v1/models/{id}/file", tags=["models"], response_class=Response, responses=binary_answer(_OCTETS))
+def download_model(id: str, store: StoreDep, owner: Owner) -> Response:
+    """The file as it was uploaded. A model that a `train` job made is in safetensors."""
+    model = store.models.get(owner, id)
+    headers = {**attachment(model.name), "Content-Length": str(model.size)}
+    return StreamingResponse(store.models.download(owner, id), media_type=_OCTETS, headers=headers)
+
+
+@router.delete("/v1/models/{id}", status_code=204, tags=["models"])
+def delete_model(id: str, store: StoreDep, owner: Owner) -> None:
+    """Free its space. Refused while an unfinished job uses it."""
+    store.models.delete(owner, id)
+
+
+@router.post("/v1/datasets", status_code=201, tags=["datasets"], openapi_extra=_FILE_BODY)
+async def upload_dataset(
+    options: Annotated[DatasetQuery, Query()],
+    request: Request,
+    response: Response,
+    store: StoreDep,
+    changes: ChangesDep,
+    owner: Owner,
+    wait: WaitSeconds,
+) -> DatasetUpload:
+    """Store samples, sent as the body: an .npz with `x` and `y`, a CSV, a zip of images, and so on."""
+    upload = await store.datasets.receive(owner, options, request.stream())
+    response.headers["Location"] = f"/v1/datasets/{upload.id}"
+    return await changes.upload(store.datasets, owner, upload.id, wait) if wait else upload
+
+
+@router.get("/v1/datasets", tags=["datasets"])
+def list_datasets(query: Annotated[UploadsQuery, Query()], store: StoreDep, owner: Owner) -> Page[DatasetUpload]:
+    """Your datasets, newest first."""
+    return store.datasets.page(owner, query.limit, query.cursor, query.sha256)
+
+
+@router.get("/v1/datasets/{id}", tags=["datasets"])
+async def get_dataset(id: str, store: StoreDep, changes: ChangesDep, owner: Owner, wait: WaitSeconds) -> DatasetUpload:
+    """What a worker found in the file."""
+    return await changes.upload(store.datasets, owner, id, wait)
+
+
+@router.delete("/v1/datasets/{id}", status_code=204, tags=["datasets"])
+def delete_dataset(id: str, store: StoreDep, owner: Owner) -> None:
+    """Free its space. Refused while an unfinished job uses it."""
+    store.datasets.delete(owner, id)

@@ -1,0 +1,6 @@
+"""`smoothcert datasets`."""
+
+from smoothcert.cli.stored import upload_group
+from smoothcert.schemas.uploads import DatasetOptions
+
+command = upload_group("datasets", "Upload, list and delete datasets.", DatasetOptions, ("count", "shape", "classes"))

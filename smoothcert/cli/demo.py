@@ -1,0 +1,42 @@
+"""`smoothcert demo`."""
+
+from contextlib import ExitStack
+
+import click
+
+from smoothcert import demo
+from smoothcert.cli.options import service_options
+from smoothcert.cli.results import Outputs, deliver, output_options, remark
+from smoothcert.client import Client
+
+
+@click.command("demo")
+@output_options
+@service_options
+def command(outputs: Outputs, service: Client | None) -> None:
+    """Certify a bundled Fashion-MNIST classifier: on the service at --url, or else on a temporary one."""
+    from smoothcert.cli.private_redis import redis_program
+    from smoothcert.cli.service import temporary_service
+
+    fields = demo.certify_request(str(demo.CLASSIFIER), str(demo.IMAGES))
+    kind = fields.pop("kind")
+    remark(f"The data: {demo.CREDIT}.")
+    if service is None and redis_program() is None:
+        from smoothcert.cli.in_process import run_here
+
+        remark(
+            "There is no redis-server or valkey-server on the PATH, so the demo runs in this process, not over HTTP."
+        )
+        run_here(kind, fields, outputs, output=None, device=None, progress=None)
+    else:
+        with ExitStack() as stack:
+            if service is None:
+                remark("Starting a temporary service: Redis, the API and a worker.")
+                service = stack.enter_context(Client(stack.enter_context(temporary_service()).url, key=""))
+            remark(f"Uploading the model and the images, and posting the job to {service.url}/v1/jobs.")
+            deliver(service.run(kind, **fields), outputs)
+    click.echo(
+        "\nCertified accuracy is the share of images that stay correct under every perturbation within the radius.\n"
+        "Next: smoothcert certify MODEL DATASET --sigma 0.25, or smoothcert serve for the web page and the API.",
+        err=True,
+    )

@@ -1,0 +1,154 @@
+"""Command-line options made from a schema's fields, so that a new field needs no code here."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import click
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+_NESTED = "__"
+
+
+def _bare(annotation: Any) -> Any:
+    """Without constraints, and without `| None`."""
+    arguments = get_args(annotation)
+    if get_origin(annotation) is Annotated:
+        return _bare(arguments[0])
+    if type(None) in arguments and len(arguments) == 2:
+        return _bare(next(one for one in arguments if one is not type(None)))
+    return annotation
+
+
+def _is_schema(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+
+def _number(text: str) -> int | float:
+    with suppress(ValueError):
+        return int(text)
+    top, slash, bottom = text.partition("/")
+    return float(top) / float(bottom) if slash else float(text)
+
+
+class Number(click.ParamType[int | float]):
+    """As people type one: 100000, 1e5, 100_000 or 8/255. The schema says whether it must be whole."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int | float:
+        try:
+            return _number(str(value))
+        except (ValueError, ZeroDivisionError):
+            self.fail(f"{value!r} is not a number, such as 0.25, 1e5 or 8/255.", param, ctx)
+
+
+class Json(click.ParamType[Any]):
+    name = "json"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError) as error:
+            self.fail(f"this is not JSON: {error}.", param, ctx)
+
+
+class Entry(click.ParamType[dict[str, Any]]):
+    """A small record, as its values in order with colons between them."""
+
+    def __init__(self, schema: type[BaseModel]) -> None:
+        self._types = {name: _type_of(_bare(field.annotation)) for name, field in schema.model_fields.items()}
+        self.name = ":".join(self._types)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> dict[str, Any]:
+        if len(parts := value.split(":")) != len(self._types):
+            self.fail(f"give each as {self.name.upper()}.", param, ctx)
+        return {name: of.convert(part, param, ctx) for (name, of), part in zip(self._types.items(), parts, strict=True)}
+
+
+class Several(click.ParamType[list[Any]]):
+    def __init__(self, item: click.ParamType[Any]) -> None:
+        self.item = item
+        self.name = f"{'|'.join(item.choices) if isinstance(item, click.Choice) else item.name.upper()},..."
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        parts = re.split(r"[,\s]+", value.strip("[] ,")) if isinstance(self.item, Number) else value.split(",")
+        return [self.item.convert(part.strip(), param, ctx) for part in parts]
+
+
+def _type_of(annotation: Any) -> click.ParamType[Any]:
+    if annotation in (int, float):
+        return Number("integer" if annotation is int else "number")
+    if get_origin(annotation) is Literal:
+        return click.Choice(get_args(annotation))
+    if _is_schema(annotation):
+        return Entry(annotation)
+    if get_origin(annotation) is list and get_origin(item := _bare(get_args(annotation)[0])) is not list:
+        return Several(_type_of(item))
+    return click.STRING if annotation is str else Json()
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace(_NESTED, "-").replace("_", "-")
+
+
+def _joined(context: click.Context, parameter: click.Parameter, lists: tuple[list[Any], ...]) -> list[Any] | None:
+    return [item for items in lists for item in items] or None
+
+
+def option_for(name: str, field: FieldInfo, *aliases: str) -> click.Option:
+    """Its value is None unless the user gives one, so that the schema alone holds the defaults."""
+    annotation, text = _bare(field.annotation), " ".join((field.description or "").split())
+    if annotation is bool:
+        flags = f"{_flag(name)}/{_flag('no_' + name)}" if field.default else _flag(name)
+        return click.Option([flags, name], is_flag=True, default=None, help=text)
+    if not field.is_required() and field.default is not None:
+        shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+        text = f"{text}  [default: {shown}]".strip()
+    kind = _type_of(annotation)
+    several: dict[str, Any] = {"multiple": True, "callback": _joined} if isinstance(kind, Several) else {}
+    flags_and_name = [*map(_flag, (*aliases, name)), name]
+    return click.Option(flags_and_name, type=kind, required=field.is_required(), help=text, **several)
+
+
+def options_for(schema: type[BaseModel], without: tuple[str, ...] = ()) -> Iterator[click.Option]:
+    """Required ones first. A nested record's fields stand alone too: `--step` is `--select-step`."""
+    fields = {name: field for name, field in schema.model_fields.items() if name not in without}
+    for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
+        if not _is_schema(nested := _bare(field.annotation)):
+            yield option_for(name, field)
+            continue
+        for part, inner in nested.model_fields.items():
+            yield option_for(f"{name}{_NESTED}{part}", inner, *([] if part in fields else [part]))
+
+
+def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user gave, in the schema's own nesting."""
+    fields: dict[str, Any] = {}
+    for name, value in values.items():
+        outer, _, inner = name.partition(_NESTED)
+        if value is not None:
+            fields[outer] = {**fields.get(outer, {}), inner: value} if inner else value
+    return fields
+
+
+class SchemaCommand(click.Command):
+    """Takes a list of numbers with spaces too: `--radii 0.25 0.5`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        numeric = [p for p in self.params if isinstance(p.type, Several) and isinstance(p.type.item, Number)]
+        flags = {flag for parameter in numeric for flag in parameter.opts}
+        joined: list[str] = []
+        for word in args:
+            if len(joined) > 1 and joined[-2] in flags and re.fullmatch(r"-?\.?[0-9][-+0-9e_./,]*", word):
+                joined[-1] += f",{word}"
+            else:
+                joined.append(word)
+        return super().parse_args(ctx, joined)

@@ -1,0 +1,77 @@
+"""Running a command's job in this process."""
+
+import os
+import re
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from pydantic import RootModel
+
+from smoothcert.cli.results import Outputs, deliver, remark
+from smoothcert.client.bars import bar
+from smoothcert.client.drafts import Cited, draft, local_path, stored_id
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.schemas.faults import parse
+
+_LIMITS_PREFIX = "SMOOTHCERT_LIMITS__"
+
+
+def run_here(
+    kind: str, fields: dict[str, Any], outputs: Outputs, output: Path | None, device: str | None, progress: bool | None
+) -> None:
+    job = draft(kind, fields)
+    if device and not re.fullmatch("cpu|cuda(:[0-9]{1,2})?", device):
+        raise InputError("Give cpu, cuda or cuda:N.", field="device")
+    files = {cited.citation.id: _path(cited) for cited in job.cited}
+    job.request.check()
+    with bar(kind, progress) as advance:  # torch takes seconds to import, so every quick refusal comes first.
+        import torch
+
+        from smoothcert.datasets.options import DataOptions
+        from smoothcert.library import run
+        from smoothcert.models.load import LoadOptions
+
+        if device and device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+            raise InputError(f"torch finds {torch.cuda.device_count()} CUDA devices here.", field="device")
+        options = {
+            cited.citation.id: (DataOptions if cited.citation.role == "dataset" else LoadOptions)(**_frozen(cited))
+            for cited in job.cited
+        }
+        outcome = run(job.request, files, advance, options=options, device=device, limits=_limits())
+    try:
+        for network in outcome.models.values():
+            from smoothcert.models.save import to_safetensors
+
+            path = output or _unused(network.architecture)
+            path.write_bytes(to_safetensors(network))
+            remark(f"The model is in {path}.")
+    finally:
+        deliver(outcome, outputs)
+    if outcome.files and not outputs.files:
+        remark(f"The job made {len(outcome.files):,} files. To keep them, run it with --files FOLDER and this seed.")
+
+
+def _path(cited: Cited) -> Path:
+    field, _, role = cited.citation
+    if stored_id(cited.source):
+        raise InputError(f"{cited.source} is an id on a service: give its --url.", field=field)
+    return local_path(cited.source, field, model=role not in ("dataset", "job"))
+
+
+def _frozen(cited: Cited) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in cited.options.items()}
+
+
+def _limits() -> Limits:
+    """The same variables raise a limit here as on a service."""
+    named = {name: value for name, value in os.environ.items() if name.startswith(_LIMITS_PREFIX) and value}
+    return parse(RootModel[Limits], {name.removeprefix(_LIMITS_PREFIX).lower(): named[name] for name in named}).root
+
+
+def _unused(architecture: str) -> Path:
+    """A trained model is always kept, and never in place of another."""
+    stem = re.sub(r"[^\w-]+", "_", architecture)
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(path for name in names if not (path := Path(f"{name}.safetensors")).exists())

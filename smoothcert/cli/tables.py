@@ -1,0 +1,146 @@
+"""Any record as text for a terminal. Rounding never claims more than the figure does."""
+
+import json
+import re
+import shutil
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from typing import Any
+
+import click
+from pydantic import BaseModel
+
+# By the words in a figure's name and in those of the records around it. The innermost that says anything decides.
+_UPPER = re.compile(r"ceiling|upper|witness(?!ed)|distance|needed|^wu|^gap|^(latent_|image_)(mean|quantile)|estimate")
+_LOWER = re.compile(r"radius|lower|certificate|fooled|accuracy")
+_PERCENT = re.compile(r"accuracy|^lower_bound$|^error$|agreement")
+_INDENT = "  "
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: a control character in a name cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _rounding(path: Sequence[str]) -> str:
+    for name in reversed(path):
+        if _UPPER.search(name):
+            return ROUND_CEILING
+        if _LOWER.search(name):
+            return ROUND_FLOOR
+    return ROUND_HALF_EVEN
+
+
+def _figure(value: float, path: Sequence[str]) -> str:
+    exact, rounding = Decimal(repr(value)), _rounding(path)
+    if _PERCENT.search(path[-1]) and 0 <= value <= 1:
+        return f"{(100 * exact).quantize(Decimal('0.1'), rounding)}%"
+    # A rate near 1 is told by its distance from 1, and a large figure keeps its whole part.
+    digits = 3 - (1 - exact).adjusted() if 0.99 < value < 1 else max(4, exact.adjusted() + 1)
+    return f"{float(Context(prec=min(digits, 15), rounding=rounding).create_decimal(exact)):,.15g}"
+
+
+def cell(value: Any, path: Sequence[str] = ("",)) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return str(value) if path[-1] in ("seed", "pid", "index") else f"{value:,}"
+    if isinstance(value, float):
+        return _figure(value, path)
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, list | tuple):
+        more = [f"and {len(value) - 20:,} more"] if len(value) > 20 else []
+        return ", ".join([*(cell(item, path) for item in value[:20]), *more])
+    return printable(str(value))
+
+
+def _members(value: Any) -> dict[str, Any] | None:
+    return dict(value) if isinstance(value, BaseModel | Mapping) else None
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, list) and any(_members(item) is not None for item in value)
+
+
+def _title(name: str) -> str:
+    return printable(name.replace("_", " "))
+
+
+def _columns(item: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if (members := _members(item)) is None:
+        yield path, item
+        return
+    for name, value in members.items():
+        if name not in ("reason", "reasons"):
+            yield from _columns(value, (*path, name))
+
+
+def table(items: Sequence[Any], path: tuple[str, ...] = ()) -> list[str]:
+    """One line for each item. A nested figure gets a heading of several lines, and an empty column is left out."""
+    rows = [dict(_columns(item)) for item in items]
+    names = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
+    height = max((len(name) for name in names), default=0)
+    columns = []
+    for name in names:
+        texts = [cell(row.get(name), (*path, *name)) for row in rows]
+        heading = [*[""] * (height - len(name)), *map(_title, name)]
+        width = max(map(len, heading + texts))
+        align = str.ljust if any(isinstance(row.get(name), str | datetime) for row in rows) else str.rjust
+        columns.append([align(text, width) for text in heading + texts])
+    lines = ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
+    reasons = dict.fromkeys(reason for item in items if (reason := getattr(item, "reason", None)))
+    return [*lines, *(line for reason in reasons for line in wrapped(reason))]
+
+
+def wrapped(text: str, first: str = "") -> list[str]:
+    width = max(min(shutil.get_terminal_size((120, 0)).columns, 120) - 4, len(first) + 30)
+    options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.wrap(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first), **options)
+
+
+def describe(record: Any, hidden: Sequence[str] = (), path: tuple[str, ...] = ()) -> list[str]:
+    """Single figures first, then a section for each nested record or list. A null figure shows its reason, if any."""
+    members = {name: value for name, value in (_members(record) or {}).items() if name not in hidden}
+    return _describe(members, members.pop("reasons", {}), hidden, path)
+
+
+def _describe(
+    members: dict[str, Any], reasons: dict[str, str], hidden: Sequence[str], path: tuple[str, ...]
+) -> list[str]:
+    figures, sections = {}, []
+    for name, value in members.items():
+        if (inner := _members(value)) is not None:
+            inner = {key: one for key, one in inner.items() if key not in hidden}
+            lines = _describe(inner, inner.pop("reasons", reasons), hidden, (*path, name))
+        elif _is_table(value) and any(_is_table(one) for item in value for one in dict(item).values()):
+            lines = [line for item in value for line in ("", *describe(item, hidden, (*path, name)))][1:]
+        elif _is_table(value):
+            lines = table(value, (*path, name))
+        elif isinstance(value, list) and any(isinstance(item, str) and item.endswith(".") for item in value):
+            lines = [line for sentence in value for line in wrapped(sentence, "- ")]
+        else:
+            if value not in (None, []) or name in reasons:
+                figures[_title(name)] = f"none: {reasons[name]}" if value is None else cell(value, (*path, name))
+            continue
+        if lines:
+            sections += ["", _title(name).capitalize(), *(_INDENT + line if line else line for line in lines)]
+    width = max(map(len, figures), default=0)
+    lines = [line for name, text in figures.items() for line in wrapped(text, f"{name:{width}}  ")]
+    return lines + sections if lines else sections[1:]
+
+
+def show(record: BaseModel, as_json: bool = False, hidden: Sequence[str] = ()) -> None:
+    click.echo(record.model_dump_json(indent=2) if as_json else "\n".join(describe(record, hidden)))
+
+
+def show_list(records: Sequence[BaseModel], as_json: bool, lines: Sequence[Any], empty: str) -> None:
+    """`lines` are the records cut down to what fits a table."""
+    if as_json:
+        click.echo(json.dumps([record.model_dump(mode="json") for record in records], indent=2, ensure_ascii=False))
+    else:
+        click.echo("\n".join(table(lines)) or empty)

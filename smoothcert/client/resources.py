@@ -1,0 +1,210 @@
+"""The service's three collections: models, datasets and jobs."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import httpx2
+from pydantic import BaseModel, RootModel
+
+from smoothcert.client.bars import bar, wanted
+from smoothcert.client.transport import LONG_POLL_SECONDS, ServiceError, Transport, error_for
+from smoothcert.errors import NotFoundError
+from smoothcert.limits import Limits
+from smoothcert.schemas.base import JobRequest, Row
+from smoothcert.schemas.gate import GateAnswer
+from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
+from smoothcert.schemas.kinds import KINDS
+from smoothcert.schemas.saved import SavedJob
+from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
+
+ItemT = TypeVar("ItemT", bound=BaseModel)
+UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
+_CHUNK_BYTES = 2**20
+_PAGE = 1000
+
+
+class Collection(Generic[ItemT]):
+    def __init__(self, transport: Transport, name: str, schema: type[ItemT], progress: bool | None) -> None:
+        self._transport, self._root, self._schema, self._progress = transport, f"/v1/{name}", schema, progress
+
+    def _path(self, id: str, *rest: str) -> str:
+        if not id.strip("."):  # It would name the collection, or the path above it.
+            raise NotFoundError(f"{id!r} is not an id.")
+        return "/".join([self._root, quote(id, safe=""), *rest])
+
+    def _pages(self, schema: Any, path: str, **query: Any) -> Iterator[Any]:
+        query = {"limit": _PAGE, **query}
+        while True:
+            page = self._transport.call(schema, "GET", path, params=query)
+            yield from page.items
+            if page.next is None:
+                return
+            query["cursor"] = page.next
+
+    def get(self, id: str, *, wait: float = 0) -> ItemT:
+        """As it is now; or with `wait`, once its work has ended or after that many seconds, 30 at most."""
+        headers = {"Prefer": f"wait={min(wait, LONG_POLL_SECONDS):.3f}"} if wait > 0 else {}
+        return self._transport.call(self._schema, "GET", self._path(id), headers=headers)
+
+    def delete(self, id: str) -> None:
+        """Free its space. Raises ConflictError while it is unfinished, or an unfinished job uses it."""
+        self.get(id)
+        with suppress(NotFoundError):  # An attempt whose answer was lost has deleted it.
+            self._transport.send("DELETE", self._path(id))
+
+
+class Uploads(Collection[UploadT]):
+    def list(self) -> Iterator[UploadT]:
+        """Newest first."""
+        return self._pages(Page[self._schema], self._root)  # type: ignore[name-defined]
+
+    def wait(self, id: str) -> UploadT:
+        """The upload once a worker has inspected it. Raises InputError if it is invalid."""
+        while (upload := self.get(id, wait=LONG_POLL_SECONDS)).status == "pending":
+            pass
+        if upload.error:
+            raise error_for(upload.error)
+        return upload
+
+    @cached_property
+    def _limits(self) -> Limits:
+        return read_limits(self._transport)
+
+    def send(self, path: Path, options: UploadOptions) -> UploadT:
+        """Upload the file, unless the service already has it with these options."""
+        size = path.stat().st_size
+        self._limits.enforce("upload_bytes", size, f"The size of {options.name}")
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+
+        def attempt() -> UploadT:
+            listed = self._transport.once("GET", self._root, params={"sha256": sha256, "limit": _PAGE})
+            for upload in self._transport.parse(Page[self._schema], listed).items:  # type: ignore[name-defined]
+                if _stands_in(upload, options):
+                    return upload  # type: ignore[no-any-return]
+            answer = self._transport.once(
+                "POST",
+                self._root,
+                params=options.model_dump(exclude_none=True),
+                content=self._chunks(path, size),
+                headers={"Content-Type": "application/octet-stream", "Content-Length": str(size)},
+            )
+            return self._transport.parse(self._schema, answer)
+
+        upload = self._transport.retrying(attempt)
+        if upload.sha256 != sha256:
+            raise ServiceError(f"{options.name} changed while it was being uploaded. Upload it again.")
+        return upload
+
+    def _chunks(self, path: Path, size: int) -> Iterator[bytes]:
+        with bar("upload", self._progress, in_bytes=True) as advance, path.open("rb") as file:
+            while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
+                yield chunk
+                advance(file.tell(), size)
+
+
+def _stands_in(upload: ModelUpload | DatasetUpload, options: UploadOptions) -> bool:
+    has, asked = upload.options.model_dump(exclude={"name"}), options.model_dump(exclude={"name"})
+    if isinstance(upload, ModelUpload) and upload.info and asked["role"]:
+        has["role"] = upload.info.role
+    return upload.status != "invalid" and has == asked
+
+
+def read_limits(transport: Transport) -> Limits:
+    return transport.call(RootModel[Limits], "GET", "/v1/limits").root
+
+
+class Models(Uploads[ModelUpload]):
+    def download(self, id: str, path: str | PathLike[str]) -> Path:
+        """Write the model's file. `path` appears whole or not at all."""
+        path = Path(path)
+        partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+
+        def attempt() -> None:
+            with self._transport.stream("GET", self._path(id, "file")) as response, partial.open("wb") as file:
+                file.writelines(response.iter_bytes(_CHUNK_BYTES))
+
+        try:
+            self._transport.retrying(attempt)
+            return partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class Jobs(Collection[Job]):
+    def list(self) -> Iterator[JobSummary]:
+        """Newest first, without results."""
+        return self._pages(Page[JobSummary], self._root, limit=100)
+
+    def submit(self, request: JobRequest | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
+        """Queue a request whose files are ids. Every attempt has the same key, so a retry cannot double the job."""
+        if isinstance(request, JobRequest):
+            request = request.model_dump(exclude_unset=True) | {"kind": request.kind}
+        headers = {"Content-Type": "application/json", "Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+        # NaN is sent as it is, so that the service can say where it is.
+        return self._transport.call(Job, "POST", self._root, content=json.dumps(dict(request)), headers=headers)
+
+    def cancel(self, id: str) -> Job:
+        """Repeatable. Finished rows stay."""
+        return self._transport.call(Job, "POST", self._path(id, "cancel"))
+
+    def follow(self, id: str) -> Iterator[Job]:
+        """The job after each change until it ends, from server-sent events. A poll fills in where they break off."""
+        while True:
+            events = self._transport.stream("GET", self._path(id, "events"))
+            with suppress(httpx2.TransportError, ServiceError), events as response:
+                for event in httpx2.EventSource(response, max_event_size=None):
+                    yield (job := self._transport.parse(Job, event.data))
+                    if job.ended:
+                        return
+            yield (job := self.get(id, wait=1))
+            if job.ended:
+                return
+
+    def wait(self, id: str, *, timeout: float | None = None) -> Job:
+        """The job once it has ended, in any way. Raises TimeoutError after `timeout` seconds; the job goes on."""
+        if timeout is None and wanted(self._progress):
+            with bar(id, True) as advance:
+                for job in self.follow(id):
+                    advance(job.progress.done, job.progress.total, job.waiting_for or job.status)
+            return job
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not (job := self.get(id, wait=deadline - time.monotonic())).ended:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The job {id} is still {job.status}. {job.waiting_for or ''}".strip())
+        return job
+
+    def rows(self, id: str, kind: str | None = None) -> Iterator[Row]:
+        """The rows that there are now, in order, typed by the job's kind."""
+        row = KINDS[kind or self.get(id).kind].row
+        return self._pages(RowPage[row], self._path(id, "rows"))  # type: ignore[valid-type]
+
+    def tsv(self, id: str, *, sigma: float | None = None) -> str:
+        """The rows in Cohen's log format. For a sweep, `sigma` says which."""
+        query = {} if sigma is None else {"sigma": sigma}
+        return self._transport.send("GET", self._path(id, "rows.tsv"), params=query).decode()
+
+    def saved(self, id: str) -> SavedJob:
+        """The result with all rows. Raises ConflictError unless the job has succeeded."""
+        return self._transport.call(SavedJob, "GET", self._path(id, "saved.json"))
+
+    def gate(self, id: str, *, radius: float, min_accuracy: float, confidence: float = 0.95) -> GateAnswer:
+        """Whether certified accuracy at `radius` is at least `min_accuracy`, on unseen data."""
+        query = {"radius": radius, "min_accuracy": min_accuracy, "confidence": confidence}
+        return self._transport.call(GateAnswer, "GET", self._path(id, "gate"), params=query)
+
+    def files(self, id: str) -> tuple[str, ...]:
+        """The names of the job's files, such as an attack's image pairs."""
+        return tuple(json.loads(self._transport.send("GET", self._path(id, "files"))))
+
+    def file(self, id: str, name: str) -> bytes:
+        return self._transport.send("GET", self._path(id, "files", quote(name, safe="")))
