@@ -29,7 +29,7 @@ class Experiment:
     out: Path
 
     def run(self, kind: str, **fields: Any) -> Finished[Any, Any]:
-        """A job whose files are ids, at seed 0 unless told. One that an earlier run of the script began is taken up."""
+        """A job whose files are ids, at seed 0 unless told. One that the script began within a day is taken up."""
         fields = {"seed": 0, **fields}
         digest = hashlib.sha256(json.dumps([kind, fields], sort_keys=True).encode()).hexdigest()
         jobs = (self.client.submit(kind, idempotency_key=f"{digest}-{n}", **fields) for n in itertools.count())
