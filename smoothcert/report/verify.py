@@ -14,6 +14,7 @@ from smoothcert.schemas.gate import Verification
 from smoothcert.schemas.predict import PredictRequest, PredictRow
 from smoothcert.schemas.saved import SavedJob
 from smoothcert.schemas.smoothing_bound import SmoothingBoundRequest
+from smoothcert.schemas.sweep import SweepRow
 from smoothcert.theory.confidence import lead_p_value
 from smoothcert.theory.stopping import Look, Rule, Verdict
 
@@ -107,6 +108,8 @@ def _row_problems(row: CertifyRow, rule: Rule, request: CertifyRequest) -> Itera
     if not 0 <= row.votes <= row.draws:
         yield f"{row.votes} votes in {row.draws} draws is impossible."
         return
+    if isinstance(row, SweepRow) and row.sigma != request.sigma:
+        yield f"sigma is {row.sigma}."
     if not request.n0 <= row.selection_draws <= rule.most_draws - request.n:
         yield f"the class cannot have been chosen from {row.selection_draws} draws."
     try:

@@ -61,8 +61,11 @@ class Difference(Record):
     """Estimate: the difference on unseen data lies from `low` to `high`, at the confidence. Null for one input."""
 
 
-class AccuracyDifference(Difference):
+class _AtRadius(Record):
     radius: float
+
+
+class AccuracyDifference(Difference, _AtRadius):
     only_first: int
     only_second: int
     """The inputs that one job certifies at this radius and the other does not."""

@@ -33,7 +33,8 @@ def affordable_shift(*, p: Floats, n: int) -> Floats:
     Where n draws resolve far more finely than any table of radii needs, more can be given up.
     """
     density = np.exp(-(special.ndtri(p) ** 2) / 2) / math.sqrt(2 * math.pi)
-    return np.clip(_SLACK * density / np.sqrt(p * (1 - p) / n), _LEAST_SHIFT, _MOST_SHIFT)
+    shift: Floats = _SLACK * density / np.sqrt(p * (1 - p) / n)
+    return shift.clip(_LEAST_SHIFT, _MOST_SHIFT)
 
 
 def hopeless_above(looks: Sequence[int], *, last: Counts, shift: Floats) -> Counts:
@@ -50,4 +51,4 @@ def hopeless_above(looks: Sequence[int], *, last: Counts, shift: Floats) -> Coun
     z = np.sqrt(np.maximum(care - (1.1 + care / 4) * np.log(share), 0))
     skew = (z * z - 1) / 6 * (1 - 2 * rate) * (1 - 2 * share)
     quantile = total * share + z * np.sqrt(total * (1 - rate) * share * (1 - share)) + np.maximum(skew, 0)
-    return np.minimum(quantile, last[:, None]).astype(np.int64)
+    return np.asarray(np.minimum(quantile, last[:, None]), np.int64)

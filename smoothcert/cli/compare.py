@@ -1,0 +1,30 @@
+"""`smoothcert compare`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
+from smoothcert.cli.options import json_option, load_job, service_options
+from smoothcert.cli.tables import show
+from smoothcert.schemas.faults import parse
+from smoothcert.schemas.gate import CompareQuery
+
+if TYPE_CHECKING:
+    from smoothcert.client import Client
+
+
+@click.command("compare", cls=SchemaCommand, params=[*options_for(CompareQuery)])
+@click.argument("first")
+@click.argument("second")
+@json_option
+@service_options
+def command(first: str, second: str, as_json: bool, service: "Client | None", **values: Any) -> None:
+    """Compare two certifications of the same inputs, input by input.
+
+    FIRST and SECOND are saved results, or jobs' ids on the service. Each difference is SECOND less FIRST.
+    """
+    from smoothcert.report.compare import compare
+
+    query = parse(CompareQuery, given_fields(values))
+    show(compare(load_job(first, service), load_job(second, service), query), as_json)
