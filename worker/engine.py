@@ -8,10 +8,11 @@ from torch import nn
 from smoothcert.measure.lanes import lane_count, run_in_lanes
 from smoothcert.measure.streams import Phase, Streams
 from smoothcert.measure.tuning import best_batch, draws_per_second
-from smoothcert.measure.votes import Voter, from_rows, to_rows
+from smoothcert.measure.votes import Subspace, Voter, from_rows, to_rows
 from smoothcert.models.engine.tuned import Form, TunedModel
 from smoothcert.models.network import Precision
 from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.gaussian import Gaussian
 
 _ROUND_SECONDS = 0.3
 _COMPILER_MUST_GAIN = 1.05
@@ -43,13 +44,19 @@ class Engine:
         self._streams.add(to_rows(x[None].to(device))[0], (Phase.PREFLIGHT, 0), 0, out=probe)
         self.model = TunedModel(function, from_rows(probe, self.shape), precision)
         self._function = function
+        self._subspace = Subspace(*self.model.narrowed) if self.model.narrowed else None
         self._forms: dict[int | None, Form] = {}
 
     def at(self, precision: Precision) -> "Engine":
         return Engine(self._function, self._x, self._streams.noise, self.model.device, precision)
 
-    def measure(self) -> EnginePlan:
-        batch, rate = best_batch(self._voter(self.model.form(), self._streams, 1), self._x)
+    def narrows(self, noise: Noise) -> bool:
+        """Whether this noise is drawn only in the directions that the model can see."""
+        return self._subspace is not None and isinstance(noise, Gaussian)
+
+    def measure(self, noise: Noise | None = None) -> EnginePlan:
+        streams = replace(self._streams, noise=noise or self._streams.noise)
+        batch, rate = best_batch(self._voter(self.model.form(), streams, 1), self._x)
         return EnginePlan(batch, rate, lane_count(self.model.device))
 
     def measure_compiled(self, plan: EnginePlan) -> EnginePlan:
@@ -77,4 +84,5 @@ class Engine:
         return self._voter(self.form(plan), streams, plan.batch)
 
     def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
-        return Voter(form.forward, self.shape, self.model.classes, streams, batch)
+        subspace = self._subspace if self.narrows(streams.noise) else None
+        return Voter(form.forward, self.shape, self.model.classes, streams, batch, subspace)

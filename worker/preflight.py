@@ -72,6 +72,7 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     preflight = Preflight(
         shape=list(dataset.shape),
         value_range=list(dataset.value_range),
+        fingerprint=dataset.info.fingerprint,
         classes=model.classes,
         normalization=network.normalization.name,
         inputs_checked=count,

@@ -64,7 +64,7 @@ class Smoothed:
 
     def compiled(self) -> "Smoothed":
         """With compilation, where it is measured to pay on this device."""
-        if not self.engine.model.worth_compiling:
+        if not self.engine.model.worth_compiling or self.engine.narrows(self.noise):
             return self
         return replace(self, plan=self.remember("compiled", lambda: self.engine.measure_compiled(self.plan)))
 
@@ -74,7 +74,9 @@ class Smoothed:
             device=device_name(device),
             batch=self.plan.batch,
             lanes=lane_count(device),
-            optimisations=list(self.engine.form(self.plan).optimisations),
+            optimisations=["subspace_noise"]
+            if self.engine.narrows(self.noise)
+            else list(self.engine.form(self.plan).optimisations),
             precision=self.engine.model.precision,
             tf32=uses_tf32(device),
             draws_per_second=self.plan.draws_per_second,
@@ -130,5 +132,5 @@ def smoothed_for(
         return EnginePlan(**json.loads(text))
 
     dataset = dataset.for_classes(engine.model.classes, pipeline.classifier.class_names)
-    plan = remember("engine", engine.measure)
+    plan = remember("narrowed" if engine.narrows(noise) else "engine", lambda: engine.measure(noise))
     return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.entropy, remember)

@@ -50,7 +50,7 @@ def fuse_graph(traced: fx.GraphModule, whole: bool, *, dtype: torch.dtype, on_cp
 
 
 def _fuse_conv(traced: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, tame: set[fx.Node], dtype: torch.dtype) -> None:
-    chain, inputs = [node], list(node.args)
+    chain, inputs = [node], [node.all_input_nodes[0]]
     if (total := only_user(node)) and (residual := _other_term(total, node)):
         chain.append(total)
         inputs.append(residual)
@@ -62,7 +62,11 @@ def _fuse_conv(traced: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, tame: set
     if any(_may_write(user) for source in node.all_input_nodes for user in source.users if node < user < chain[-1]):
         return  # The convolution would now run after a step that may have changed its input.
     overwrite = len(inputs) == 2 and inputs[1] is not inputs[0] and _is_spent(inputs[1], chain[1])
-    fused = replace(traced, chain, FusedConv(conv, relu=relu, overwrite=overwrite, dtype=dtype), *inputs)
+    layer = FusedConv(conv, relu=relu, overwrite=overwrite, dtype=dtype)
+    shortcut = layer_of(inputs[-1], FusedConv)
+    if len(inputs) == 2 and shortcut is not None and not shortcut.relu and only_user(inputs[1]) is chain[1]:
+        layer.take_bias_of(shortcut)
+    fused = replace(traced, chain, layer, *inputs)
     if chain[-1] in tame:
         tame.add(fused)
 

@@ -30,6 +30,15 @@ def _hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def trace(module: nn.Module) -> fx.GraphModule | None:
+    """The module's graph, which shares its layers, or None if what it does depends on its input."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return fx.GraphModule(module, _Tracer().trace(module))
+    except Exception:  # Tracing runs the user's own `forward`, which may raise anything.
+        return None
+
+
 def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *, whole: bool = True) -> nn.Module:
     """Apply `change(graph, whole)` to the module's graph or, if it branches on its input, to its parts' graphs.
 
@@ -37,10 +46,7 @@ def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *
     """
     if _Tracer().is_leaf_module(module, "") and not isinstance(module, nn.ModuleList | nn.ModuleDict):
         return module
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            traced = fx.GraphModule(module, _Tracer().trace(module))
-    except Exception:  # Tracing runs the user's own `forward`, which may raise anything.
+    if (traced := trace(module)) is None:
         for name, child in module.named_children():
             # Only a Sequential can be swapped for a graph: a parent may read any other child's attributes.
             if (part := rewrite(child, change, whole=False)) is not child and type(child) is nn.Sequential:

@@ -1,9 +1,12 @@
 """Layers that do several steps in one pass over a channels-last tensor. Forward only."""
 
+from dataclasses import replace
 from functools import reduce
 
 import torch
 from torch import nn
+
+from smoothcert.models.engine.packing import Convolution, best_packing, regroup
 
 
 class FusedConv(nn.Module):
@@ -12,44 +15,63 @@ class FusedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, *, relu: bool, overwrite: bool, dtype: torch.dtype) -> None:
         """With `overwrite`, the residual's memory is free to take the result."""
         super().__init__()
-        self.relu, self.overwrite = relu, overwrite
-        self.padding, self.stride, self.dilation = list(conv.padding), list(conv.stride), list(conv.dilation)
-        self.groups = conv.groups
-        weight = conv.weight.detach().to(dtype, memory_format=torch.channels_last)
-        self.bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach().to(dtype)
-        self.weight = weight
-        self.packed: torch.Tensor | None = None
+        self.relu, self.overwrite, self.dtype = relu, overwrite, dtype
+        self.conv = Convolution(
+            conv.weight.detach(),
+            None if conv.bias is None else conv.bias.detach(),
+            [int(side) for side in conv.padding],
+            list(conv.stride),
+            list(conv.dilation),
+            conv.groups,
+        )
+        self._prepared: dict[int, tuple[int, Convolution]] = {}
+
+    def take_bias_of(self, shortcut: "FusedConv") -> None:
+        """Add the bias of the layer that makes the residual here, which saves that layer a pass."""
+        if shortcut.conv.bias is not None and len(shortcut.conv.weight) == len(self.conv.weight):
+            bias = shortcut.conv.bias if self.conv.bias is None else shortcut.conv.bias + self.conv.bias
+            self.conv, shortcut.conv = replace(self.conv, bias=bias), replace(shortcut.conv, bias=None)
 
     def forward(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
-        return self._cudnn(x, residual) if x.is_cuda else self._onednn(x, residual)
+        residual = None if residual is None else residual.contiguous(memory_format=torch.channels_last)
+        pixels, conv = self._prepared.get(x.shape[3]) or self._prepare(x)
+        convolve = self._cudnn if x.is_cuda else self._onednn
+        if pixels == 1:
+            return convolve(conv, x, residual)
+        outputs, inputs = self.conv.weight.shape[:2]
+        residual = None if residual is None else regroup(residual, outputs * pixels)
+        return regroup(convolve(conv, regroup(x, inputs * pixels * self.conv.stride[1]), residual), outputs)
 
-    def _onednn(self, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
-        geometry = (self.padding, self.stride, self.dilation, self.groups)
-        if self.packed is None:
-            self.packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, list(x.shape))
-        conv = (self.packed, self.bias, *geometry)
+    def _prepare(self, x: torch.Tensor) -> tuple[int, Convolution]:
+        pixels, conv = best_packing(self.conv, x.shape[3])
+        weight = conv.weight.to(self.dtype, memory_format=torch.channels_last)
+        if x.is_cpu:
+            shape = list(regroup(x, weight.shape[1] * conv.groups).shape)
+            weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *conv.geometry, shape)
+        bias = None if conv.bias is None else conv.bias.to(self.dtype)
+        return self._prepared.setdefault(x.shape[3], (pixels, replace(conv, weight=weight, bias=bias)))
+
+    def _onednn(self, conv: Convolution, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
+        given, ops = (conv.weight, conv.bias, *conv.geometry), torch.ops.mkldnn
+        steps = ("add", 1.0, "relu" if self.relu else None, (), "")
         out: torch.Tensor
         if residual is None:
-            out = torch.ops.mkldnn._convolution_pointwise.default(x, *conv, "relu" if self.relu else "none", [], "")
-            return out
-        residual = residual.contiguous(memory_format=torch.channels_last)
-        steps = ("add", 1.0, "relu" if self.relu else None, (), "")
-        if self.overwrite:
-            out = torch.ops.mkldnn._convolution_pointwise_.binary(residual, x, *conv, *steps)
+            out = ops._convolution_pointwise.default(x, *given, "relu" if self.relu else "none", [], "")
+        elif self.overwrite:
+            out = ops._convolution_pointwise_.binary(residual, x, *given, *steps)
         else:
-            out = torch.ops.mkldnn._convolution_pointwise.binary(x, residual, *conv, *steps)
+            out = ops._convolution_pointwise.binary(x, residual, *given, *steps)
         return out
 
-    def _cudnn(self, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
-        conv = (self.bias, self.stride, self.padding, self.dilation, self.groups)
+    def _cudnn(self, conv: Convolution, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
+        given = (conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
         if not self.relu:
-            out = torch.conv2d(x, self.weight, *conv)  # type: ignore[arg-type]
+            out = torch.conv2d(x, conv.weight, *given)
             return out if residual is None else out.add_(residual)
         if residual is None:
-            return torch.cudnn_convolution_relu(x, self.weight, *conv)  # type: ignore[arg-type]
-        residual = residual.contiguous(memory_format=torch.channels_last)
-        return torch.cudnn_convolution_add_relu(x, self.weight, residual, 1.0, *conv)  # type: ignore[arg-type]
+            return torch.cudnn_convolution_relu(x, conv.weight, *given)
+        return torch.cudnn_convolution_add_relu(x, conv.weight, residual, 1.0, *given)
 
 
 class TileMax(nn.Module):

@@ -14,6 +14,7 @@ from smoothcert.models.engine.folding import fold, fold_graph
 from smoothcert.models.engine.fusing import fuse_graph
 from smoothcert.models.engine.graphs import is_opaque, private_copy, rewrite
 from smoothcert.models.engine.kernels import FusedConv
+from smoothcert.models.engine.narrowing import narrow
 from smoothcert.models.engine.replay import Replay, padded_size
 from smoothcert.models.network import Precision
 
@@ -45,6 +46,7 @@ class TunedModel:
         self.classes = self._reference.shape[1]
         self.worth_compiling = self._torch_only
         self._eager = next(self._checked(self._fused, self._folded), None) or self._unchanged()
+        self.narrowed = self._narrow()
         self._compiled: dict[int, Form | None] = {}
 
     def plain(self, x: torch.Tensor) -> torch.Tensor:
@@ -76,6 +78,15 @@ class TunedModel:
                 yield form
             else:
                 logger.info("%s changed the logits, and was left out.", ", ".join(form.optimisations))
+
+    def _narrow(self) -> tuple[torch.Tensor, nn.Module] | None:
+        """The few directions that the model can see, and the model of those coordinates, if it is of that kind."""
+        if self._dtype != torch.float32 or (found := narrow(self._function, self._probe)) is None:
+            return None
+        basis, module = found
+        rows = self._probe.movedim(1, -1).flatten(1).double()
+        with torch.inference_mode():
+            return found if agrees(module((rows @ basis).float()), self._reference) else None
 
     def _cast(self, module: nn.Module) -> Forward:
         """Noise is drawn and added in float32; the cast is the model's first step."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from smoothcert.errors import InputError
 from smoothcert.measure.lanes import run_in_lanes
 from smoothcert.measure.streams import Streams
+from smoothcert.theory.noise.gaussian import Gaussian
 
 Classifier = Callable[[torch.Tensor], torch.Tensor]
 
@@ -29,6 +30,16 @@ class Span(NamedTuple):
     start: int
     stop: int
     detail: tuple[int, ...] = ()
+
+
+class Subspace(NamedTuple):
+    """A model that sees only `to_rows(x) @ basis`, for a float64 `basis` with orthonormal columns.
+
+    Gaussian noise in those coordinates is again Gaussian with the same σ, so only they need be drawn.
+    """
+
+    basis: torch.Tensor
+    classify: Classifier
 
 
 def to_rows(x: torch.Tensor) -> torch.Tensor:
@@ -70,6 +81,7 @@ class Voter:
     streams: Streams
     batch: int
     """Halved whenever the GPU runs out of memory, which leaves the noise as it was."""
+    subspace: Subspace | None = None
 
     def __post_init__(self) -> None:
         if self.classes < 2:
@@ -101,18 +113,23 @@ class Voter:
     def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         device, width = self.streams.device, self.classes + 1
         centres = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
+        classify, shape, streams = self.classify, self.shape, self.streams
+        if self.subspace is not None and isinstance(streams.noise, Gaussian):
+            basis, classify = self.subspace
+            centres, shape = (centres.double() @ basis).float(), (basis.shape[1],)
+            streams = replace(streams, noise=Gaussian(streams.noise.sigma, shape[0]))
         sizes = [span.stop - span.start for span in spans]
         edges = [0, *accumulate(sizes)]
         voted = torch.empty(edges[-1], dtype=torch.int64, device=device)
 
         def run(bounds: tuple[int, int]) -> None:
             first, last = bounds
-            rows = torch.empty(last - first, math.prod(self.shape), device=device)
+            rows = torch.empty(last - first, math.prod(shape), device=device)
             for number in range(int(np.searchsorted(edges, first, "right")) - 1, int(np.searchsorted(edges, last))):
                 span, low, high = spans[number], max(first, edges[number]), min(last, edges[number + 1])
                 key, start = (span.phase, span.input, *span.detail), span.start + low - edges[number]
-                self.streams.add(centres[number], key, start, out=rows[low - first : high - first])
-            voted[first:last] = top_class(self.classify(from_rows(rows, self.shape)))
+                streams.add(centres[number], key, start, out=rows[low - first : high - first])
+            voted[first:last] = top_class(classify(from_rows(rows, shape)))
 
         run_in_lanes(run, self._batches(edges[-1]), device)
         offsets = torch.arange(0, len(spans) * width, width, device=device)

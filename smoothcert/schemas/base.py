@@ -76,8 +76,11 @@ class Select(Request):
     """Which inputs of the dataset to take."""
 
     start: int = Field(0, ge=0, le=10**12)
+    """The first input."""
     step: int = Field(1, ge=1, le=10**12)
+    """Take every input this far apart."""
     count: int | None = Field(None, ge=1, le=10**12)
+    """The most inputs to take."""
 
     def indices(self, inputs: int) -> range:
         return range(self.start, inputs, self.step)[: self.count]

@@ -18,7 +18,9 @@ class CertifyOptions(SamplingRequest):
     """How to certify, for any model and σ."""
 
     dataset: Id
+    """The inputs, with or without labels."""
     norm: Norm = "l2"
+    """The norm that radii are in."""
     n: Draws = 100_000
     """The most draws that estimate one input's vote rate."""
     n0: Draws = 100

@@ -15,6 +15,7 @@ class PredictRequest(SmoothingRequest):
 
     kind: Literal["predict"] = "predict"
     dataset: Id | None = None
+    """The inputs, with or without labels."""
     inputs: list[list[Any]] | None = Field(None, min_length=1, max_length=1000)
     """Inputs as nested lists of numbers, in place of a dataset. Images are in [0, 1]."""
     n: Draws = 1000

@@ -12,6 +12,8 @@ class Preflight(Record):
     """One input as the model gets it; channels first for images."""
     value_range: list[float]
     """The least and greatest value in the dataset."""
+    fingerprint: str
+    """Of the dataset: the same for the same inputs, in any file format."""
     classes: int
     normalization: str
     inputs_checked: int

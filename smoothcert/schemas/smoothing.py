@@ -18,6 +18,7 @@ class SamplingRequest(JobRequest):
     """The noise, the inputs and the confidence; everything but the model and σ."""
 
     noise: NoiseName = "gaussian"
+    """The family of the noise."""
     exponent: float | None = Field(None, gt=0, le=1000)
     """For spherical noise: k in the density exp(-(|z| / λ)^k)."""
     alpha: Alpha = 0.001
@@ -48,6 +49,7 @@ class SmoothingRequest(SamplingRequest):
     """One smoothed classifier."""
 
     model: Id
+    """The classifier."""
     sigma: Sigma
     """The noise's standard deviation for each coordinate, in the data's units ([0, 1] for images)."""
 

@@ -1,5 +1,7 @@
 import copy
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from scipy import stats
@@ -9,11 +11,13 @@ from torch.nn import functional
 from smoothcert.errors import InputError
 from smoothcert.measure.streams import Phase, Streams
 from smoothcert.measure.votes import Span
-from smoothcert.models.architectures.catalog import build
+from smoothcert.models.architectures.catalog import build, fresh_network
 from smoothcert.models.engine import fold, kernels
+from smoothcert.models.engine.packing import Convolution, pack, regroup
 from smoothcert.models.engine.tuned import TunedModel
+from smoothcert.models.network import Normalization
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker.engine import Engine
+from smoothcert.worker.engine import Engine, EnginePlan
 
 SHAPE = (3, 16, 16)
 
@@ -194,3 +198,60 @@ def test_the_measured_engine_votes_at_the_true_rate(device):
     counts = engine.voter(plan, streams).count([Span(torch.ones(6), Phase.ESTIMATE, 0, 0, 100_001)])
     assert plan.batch >= 256
     assert stats.binomtest(int(counts[0, 1]), 100_001, stats.norm.cdf(1)).pvalue > 1e-3
+
+
+def test_packed_convolutions_equal_the_plain_ones():
+    rng, packed_any = np.random.default_rng(0), 0
+    for _ in range(300):
+        inputs, outputs, taps, stride, padding = rng.integers([1, 1, 1, 1, 0], [4, 5, 8, 4, 5]).tolist()
+        pixels, width = 2 ** rng.integers(1, 4).item(), 4 * rng.integers(2, 13).item()
+        weight, bias = torch.randn(outputs, inputs, 3, taps).double(), torch.randn(outputs).double()
+        if wide := pack(Convolution(weight, bias, [1, padding], [2, stride], [1, 1], 1), width, pixels):
+            x = torch.randn(2, inputs, 5, width).double()
+            out = torch.conv2d(regroup(x, wide.weight.shape[1]), wide.weight, wide.bias, wide.stride, wide.padding)
+            torch.testing.assert_close(regroup(out, outputs), torch.conv2d(x, weight, bias, [2, stride], [1, padding]))
+            packed_any += 1
+    assert packed_any > 20
+
+
+def test_noise_in_an_mlps_subspace_gives_the_votes_of_noise_everywhere(device):
+    """The truth is a plain loop on the whole input, with a normaliser whose channels differ in scale."""
+    normalization = Normalization((0.1, 0.5, 0.9), (0.1, 1.0, 3.0))
+    function = replace(fresh_network("mlp-12-12", (3, 4, 5), 3), normalization=normalization).function((3, 4, 5))
+    x, noise = torch.rand(3, 4, 5), make_noise("gaussian", sigma=0.7, dimension=60)
+    engine = Engine(function, x, noise, device)
+    assert engine.narrows(noise)
+    assert not engine.narrows(make_noise("laplace", sigma=0.7, dimension=60))
+    voter = engine.voter(EnginePlan(4096, 1, 1), Streams(noise, 0, device))
+    ours = voter.count([Span(x, Phase.ESTIMATE, 0, 0, 200_000)])[0]
+    truth = function(x + 0.7 * torch.randn(200_000, 3, 4, 5)).argmax(1).bincount(minlength=3).numpy()
+    assert np.sort(truth)[-2] > 10_000
+    assert stats.chi2_contingency(np.stack([ours, truth])[:, truth > 0]).pvalue > 1e-3
+
+
+class Flat(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.layer, self.body = nn.Linear(12, 3), body
+
+    def forward(self, x):
+        return self.body(self.layer, x)
+
+
+@pytest.mark.parametrize("body", [lambda f, x: f(x.view(x.size(0), -1)), lambda f, x: f(x.reshape(x.shape[0], 12) / 2)])
+def test_the_usual_ways_to_flatten_keep_the_subspace(device, body):
+    basis, _ = TunedModel(Flat(body).eval(), torch.randn(8, 12, device=device), "float32").narrowed
+    assert basis.shape == (12, 3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda layer, x: layer(x.clamp(-50, 50)),
+        lambda layer, x: layer(x * x),
+        lambda layer, x: layer(1 / x),
+        lambda layer, x: layer(x) + (x[:, :3] > 50),
+    ],
+)
+def test_no_subspace_is_claimed_where_the_start_is_not_affine(device, body):
+    assert TunedModel(Flat(body).eval(), torch.randn(8, 12, device=device), "float32").narrowed is None
