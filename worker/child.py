@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import struct
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -38,6 +39,8 @@ class Child:
         with theirs:
             descriptor = high_descriptor(theirs.fileno())
         setup = Setup(descriptor=descriptor, device=device, threads=threads, spare=str(self._spare))
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # In case it freezes in the middle of a message.
+            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", settings.limits.task_seconds, 0))
         self._pipe = Connection(ours.detach())
         self._process = Tethered(
             [*command, setup.model_dump_json()], orphaned="KILL", environment=settings.environment(), keep=[descriptor]
@@ -49,6 +52,7 @@ class Child:
     def greeting(self) -> Hello | None:
         """Wait until it is ready. None if it was killed meanwhile."""
         try:
+            self._pipe.poll(None)
             return Hello.model_validate_json(self._pipe.recv_bytes())
         except (EOFError, OSError):
             if (code := self._process.end(5)) > 0:

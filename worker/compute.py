@@ -133,6 +133,8 @@ class Compute:
 
     def _failure(self, turn: Turn, error: Exception, seconds: float) -> Gain | Setback:
         """The user's errors are final. The storage is waited for, and anything else is tried a few times."""
+        if not isinstance(error, StorageError) and not self._store.readiness().storage:
+            error = StorageError("The storage is not there.")  # A missing file is then no fault of the upload.
         problem = problem_for(error)
         if isinstance(error, StorageError) or out_of_space(error):
             if turn.task == INSPECT and problem.status == 507:  # Unpacking it again would fill the disk again.

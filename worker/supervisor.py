@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -64,7 +65,7 @@ class Supervisor(SimpleWorker):
         )
         self._store = store
         self._lease = Lease(store.ledger, info, store.settings.lease_seconds)
-        self._new_child = lambda: Child(store.settings, device, threads, compute)
+        self._new_child = partial(Child, store.settings, device, threads, compute)
         self._child: Child | None = None
         self._turn: Turn | None = None
         self._void: Turn | None = None
@@ -75,11 +76,12 @@ class Supervisor(SimpleWorker):
 
     def run(self) -> None:
         """Work until SIGTERM or SIGINT."""
-        self.work(logging_level="WARNING")
+        self.work()
         if self._failure:
             raise self._failure
 
     def bootstrap(self, *_: Any, **__: Any) -> None:
+        self.log.setLevel(logging.WARNING)  # RQ would log each turn.
         self.register_birth()  # type: ignore[no-untyped-call]
         self._every(self._store.settings.lease_seconds / 10, self._beat)
         self._every(CANCEL_CHECK_SECONDS, self._check_turn)

@@ -13,6 +13,7 @@ class WorkerInfo(Record):
     device: str | None
     """Such as `cpu` or `cuda:0 (NVIDIA H100)`. Null until the compute process has started."""
     threads: int | None
+    """In its last turn; workers that share a host split its cores."""
     state: Literal["starting", "idle", "busy"]
     version: str
     started_at: datetime

@@ -23,13 +23,13 @@ class ModelOptions(UploadOptions):
 
     role: Role | None = None
     """Defaults to the architecture's own role, else `classifier`."""
-    architecture: str | None = Field(None, min_length=1, max_length=128)
+    architecture: str | None = Field(default=None, min_length=1, max_length=128)
     """Needed only where the keys fit several architectures."""
     normalize: Preset | None = None
     """The normaliser that the model was trained behind."""
-    mean: list[float] | None = Field(None, min_length=1, max_length=4096)
+    mean: list[float] | None = Field(default=None, min_length=1, max_length=4096)
     """For each channel, in place of `normalize`."""
-    std: list[float] | None = Field(None, min_length=1, max_length=4096)
+    std: list[float] | None = Field(default=None, min_length=1, max_length=4096)
     precision: Precision = "float32"
 
     @model_validator(mode="after")
@@ -52,11 +52,11 @@ class DatasetOptions(UploadOptions):
     """Which part to read, of a file that holds several. Defaults to the test part."""
     layout: Literal["channels_first", "channels_last"] | None = None
     """Where the channel axis is, if the shape does not show it."""
-    shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(None, min_length=1, max_length=3)
+    shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=3)
     """Read each flat row as an image of this shape, such as 28, 28."""
-    classes: list[Label] | None = Field(None, min_length=1)
+    classes: list[Label] | None = Field(default=None, min_length=1)
     """The class names in the order of the model's outputs, for labels that are names."""
-    ignore: list[Label] | None = Field(None, min_length=1)
+    ignore: list[Label] | None = Field(default=None, min_length=1)
     """CSV columns that are not features, such as an id."""
     decimal: Literal["point", "comma"] | None = None
     """A CSV's decimal mark, if its numbers do not show it."""

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import fsspec
 
@@ -15,6 +16,7 @@ from smoothcert.store.failures import StorageError, StorageFullError, out_of_spa
 from smoothcert.store.settings import Settings
 
 CHUNK_BYTES = 2**20
+STAMP = "smoothcert.json"
 _S3 = {
     "use_listings_cache": False,
     "default_block_size": 16 * 2**20,
@@ -64,6 +66,11 @@ class Blobs:
                 "Delete uploads or jobs, or add space."
             )
 
+    def _make_folder(self, folder: Path) -> None:
+        if not Path(self._path(STAMP)).exists():  # Or files would land under the mount point of an absent disk.
+            raise StorageError("The storage folder is not there. Try again shortly.")
+        folder.mkdir(parents=True, exist_ok=True)
+
     def create_root(self) -> None:
         with _storage_errors():
             if self._local:
@@ -75,9 +82,9 @@ class Blobs:
         final = self._path(name)
         partial = Path(final).with_name(f".{secrets.token_hex(8)}.partial")
         with _storage_errors():
-            if self._local:
-                partial.parent.mkdir(parents=True, exist_ok=True)
-            file = partial.open("wb") if self._local else self._fs.open(final, "wb")
+            if self._local and name != STAMP:
+                self._make_folder(partial.parent)
+            file: Any = partial.open("wb") if self._local else self._fs.open(final, "wb")
 
         def append(data: bytes) -> None:
             with _storage_errors():
@@ -148,7 +155,10 @@ class Blobs:
     def filling(self, name: str, scratch: str, spare: Path) -> Iterator[Path]:
         """An empty folder on this host, whose files move to the folder `name` when the block ends."""
         parent = Path(self._path(scratch)) if self._local else spare
-        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._local:
+            self._make_folder(parent)
+        else:
+            parent.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=parent) as folder:
             yield Path(folder)
             with _storage_errors():
@@ -156,7 +166,7 @@ class Blobs:
                 for file in [path for path in Path(folder).rglob("*") if path.is_file()]:
                     target = self._path(f"{name}/{file.relative_to(folder)}")
                     if self._local:
-                        Path(target).parent.mkdir(parents=True, exist_ok=True)
+                        self._make_folder(Path(target).parent)
                         self._move(file, Path(target))
                     else:
                         self._fs.put_file(str(file), target)

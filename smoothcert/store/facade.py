@@ -10,7 +10,7 @@ from redis import RedisError
 from smoothcert.errors import SmoothcertError
 from smoothcert.schemas.operations import Readiness, WorkerInfo
 from smoothcert.schemas.uploads import DatasetUpload, ModelUpload
-from smoothcert.store.blobs import Blobs
+from smoothcert.store.blobs import STAMP, Blobs
 from smoothcert.store.failures import StorageError
 from smoothcert.store.jobs import Jobs
 from smoothcert.store.keys import Keys
@@ -19,7 +19,6 @@ from smoothcert.store.settings import Settings
 from smoothcert.store.uploads import Uploads
 
 FORMAT = 1
-STAMP = "smoothcert.json"
 COUNTERS = {
     "jobs_submitted": "Jobs accepted.",
     "jobs_succeeded": "Jobs that ended with a result.",

@@ -110,7 +110,9 @@ local function owned(owner, collection, id)
 end
 
 function op.reserve(a)
-  discard(a.folder, a.seconds)
+  if not get(a.id, 'status') then
+    discard(a.folder, a.seconds)
+  end
 end
 
 function op.add_upload(a)

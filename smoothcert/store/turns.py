@@ -38,7 +38,7 @@ class Gain(Record):
     outline: str | None = None
     """The part of the plan that all kinds have."""
     tasks: int | None = None
-    rows: dict[int, str] = {}  # noqa: RUF012
+    rows: dict[int, str] = {}
     done: float = 0
     state: str | None = None
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Generic, Literal, TypeVar
 
@@ -48,13 +48,15 @@ class Uploads(Generic[UploadT]):
     def _reserve(self, token: str | None) -> str:
         """A new id. Its folder is swept in a day, unless a record of it is added first."""
         id = f"{self.collection[:-1]}_{token or secrets.token_hex(10)}"
-        self._ledger.call("reserve", folder=f"{self.collection}/{id}", seconds=_LONGEST_UPLOAD_SECONDS)
+        self._ledger.call("reserve", id=id, folder=f"{self.collection}/{id}", seconds=_LONGEST_UPLOAD_SECONDS)
         return id
 
     async def receive(self, owner: str, options: UploadOptions, body: AsyncIterable[bytes]) -> UploadT:
         """Store a stream as it arrives, and queue its inspection."""
         id = await to_thread.run_sync(self._reserve, None)
         digest, size, pending, stack = hashlib.sha256(), 0, bytearray(), ExitStack()
+
+        append: Callable[[bytes], None]
 
         def flush() -> None:
             digest.update(pending)
