@@ -2,7 +2,7 @@
 
 import statistics
 
-import httpx
+import httpx2
 import numpy as np
 
 import smoothcert
@@ -18,7 +18,7 @@ ROWS, DRAWS, ROUNDS = 10_000, 1500, 3
 
 
 def queries(table):
-    with running_service(workers=1) as service, httpx.Client(base_url=service.url, timeout=30) as http:
+    with running_service(workers=1) as service, httpx2.Client(base_url=service.url, timeout=30) as http:
 
         def milliseconds(**fields):
             fields = {"sigma": 0.25, "radius": 0.1} | {name: value for name, value in fields.items() if value}

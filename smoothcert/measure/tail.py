@@ -31,7 +31,7 @@ class Conditioned:
         rng = np.random.default_rng(np.array(source.gamma(1.0, 4).tolist()).ravel().view(np.uint64))
         directions = torch.as_tensor(source.normal(rows, self.dimension)).double()
         lengths = torch.from_numpy(self._lengths(rng, rows)).to(directions.device)
-        return directions * (lengths / directions.norm(dim=1).clamp_min(1e-300))[:, None]
+        return directions.mul_((lengths / directions.norm(dim=1).clamp_min(1e-300))[:, None])
 
     def _lengths(self, rng: np.random.Generator, rows: int) -> Floats:
         if self.outside:

@@ -122,7 +122,7 @@ class SmoothingBoundRequest(JobRequest):
 
         searching = (most_tests(self.r_x_reach) + 1) * self.r_x_draws if self.r_x else 0
         counting = 0 if self.job else (self.n or 0) + (self.n0 or 0)
-        return len((self.select or Select()).indices(inputs)) * (searching + counting)
+        return (len(self.select.indices(inputs)) if self.select else inputs) * (searching + counting)
 
 
 class TailBound(Record):

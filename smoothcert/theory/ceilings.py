@@ -181,5 +181,5 @@ def _best_split(unit: Noise) -> Callable[[Floats], Floats]:
         radius, cosine = _sector(unit, special.ndtr(np.exp(key)), split)
         return radius * cosine
 
-    scores = [[1e-15, 1e-10, 1e-6, 1e-4, 1e-3], np.geomspace(5e-3, 8, 96 if unit.dimension < 32 else 24)]
-    return best_argument(shift, np.log(np.concatenate(scores)), -55.0, 12.0)
+    scores = [1e-15, 1e-10, 1e-6, 1e-4, 1e-3, *np.geomspace(5e-3, 8, 96 if unit.dimension < 32 else 24)]
+    return best_argument(shift, np.log(scores), -55.0, 12.0)

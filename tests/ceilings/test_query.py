@@ -1,6 +1,6 @@
 import math
 
-import httpx
+import httpx2
 import pytest
 from scipy import stats
 
@@ -15,7 +15,7 @@ def ask(**fields):
 
 
 def get(service, **fields):
-    return httpx.get(f"{service.url}/v1/bounds/smoothing", params={"p": 0.9, "sigma": 1, "dimension": 3072} | fields)
+    return httpx2.get(f"{service.url}/v1/bounds/smoothing", params={"p": 0.9, "sigma": 1, "dimension": 3072} | fields)
 
 
 def test_the_route_gives_the_certificate_and_the_ceilings_apart(service):

@@ -39,6 +39,8 @@ class Noise(Protocol):
     @property
     def dimension(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def sample(self, source: Source, rows: int) -> Array:
         """Independent draws, of shape (rows, dimension)."""
 
