@@ -20,7 +20,7 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> Compariso
     a, b = only_certificates(first), only_certificates(second)
     if a.request.norm != b.request.norm:
         raise InputError(f"The first job's radii are in {a.request.norm}, and the second's in {b.request.norm}.")
-    if _dataset_hash(first) != _dataset_hash(second):
+    if a.preflight.fingerprint != b.preflight.fingerprint:
         raise InputError("The two jobs read different datasets, so their inputs cannot be paired.")
     pairs = _pairs(a, b)
 
@@ -39,13 +39,6 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> Compariso
         average_radius=_average_radius(pairs, query.confidence) if _steps(a) == _steps(b) else None,
         notes=notes,
     )
-
-
-def _dataset_hash(job: SavedJob) -> str:
-    source = job.result.provenance.files.get("dataset") if job.result.provenance else None
-    if source is None:
-        raise InputError("One of the jobs reused another's counts and names no dataset. Compare that other job.")
-    return source.sha256
 
 
 def _pairs(a: Certificates, b: Certificates) -> Pairs:

@@ -38,7 +38,7 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
     if sets:
         checked += [f"The radius of each of {len(job.rows):,} rows, from its counts.", "The summary, from the rows."]
         if job.result.kind != "certify":
-            not_checked.append("The figures that a certify job does not have, such as ceilings.")
+            not_checked.append("The figures that a certify job does not have, such as ceilings or the best sigma.")
         if isinstance(request, SmoothingBoundRequest):
             problems += _setting_problems(request, sets[0].request)
     elif isinstance(request, PredictRequest) and job.result.kind == "predict":

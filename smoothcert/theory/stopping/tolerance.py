@@ -137,6 +137,7 @@ def _wanted_draws(noise: Noise, *, norm: Norm, n: int, alpha: float, tolerance: 
     enough[:, -1] = True
     # A look with hardly any misses cannot tell the rate from a far higher one, so it must do for the highest too.
     enough &= ((1 - seen) * looks >= _TELLING_MISSES) | enough[-1]
+    enough[0, :-1] = False  # an input that might still abstain is worth all n
     wanted = looks[enough.argmax(axis=1)]
     return rates[:-1].tolist(), np.maximum(wanted[:-1], wanted[1:]).tolist()
 
