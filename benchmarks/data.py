@@ -1,10 +1,9 @@
 """How soon 50,000 CIFAR images are ready after an upload, beside reading the same file with NumPy."""
 
 import tempfile
-import time
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 
 from benchmarks.harness import Table, best_seconds, real, timed
@@ -20,11 +19,9 @@ def read_with_numpy(path):
 
 
 def upload(http, path):
+    headers = {"Content-Length": str(path.stat().st_size), "Prefer": "wait=30"}
     with path.open("rb") as file:
-        record = http.post("/v1/datasets", content=iter(lambda: file.read(2**20), b"")).raise_for_status().json()
-    while record["status"] == "pending":
-        time.sleep(0.01)
-        record = http.get(f"/v1/datasets/{record['id']}").raise_for_status().json()
+        record = http.post("/v1/datasets", content=iter(lambda: file.read(2**20), b""), headers=headers).json()
     assert record["status"] == "ready", record
     return record["id"]
 
@@ -35,7 +32,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as name,
         running_service() as service,
-        httpx.Client(base_url=service.url, timeout=60) as http,
+        httpx2.Client(base_url=service.url, timeout=60) as http,
     ):
         path, stored = Path(name) / "images.npz", Path(name) / "stored"
         for save in (np.savez, np.savez_compressed):

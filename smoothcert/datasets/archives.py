@@ -173,7 +173,7 @@ class _Stream(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._limits.enforce("unpacked_bytes", offset, "The unpacked size in bytes")
         with parsing(self._title):
-            self._position = self._unpacked.seek(offset, whence)
+            self._position = int(self._unpacked.seek(offset, whence))
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -21,7 +21,7 @@ from smoothcert.datasets.formats.table import read_table
 from smoothcert.datasets.image_labels import label_images
 from smoothcert.datasets.images import write_images
 from smoothcert.datasets.info import DatasetInfo
-from smoothcert.datasets.names import choose_split, is_named, split_of
+from smoothcert.datasets.names import choose_split, guessed_split, is_named, split_of
 from smoothcert.datasets.options import DataOptions
 from smoothcert.datasets.raw import NamedArrays, RawSamples
 from smoothcert.datasets.sniff import Kind, unreadable
@@ -59,8 +59,9 @@ def convert(
             info = write_images(images, labels, notes, folder, limits)
         else:
             samples = _read_arrays(files, options, limits) or _read_table(files, options, limits)
-            with (folder / stored.ROWS).open("wb") as rows:
-                info, labels = settle(samples, options, lambda block: rows.write(block.data))
+            with stored.row_writer(folder) as append:
+                info, labels = settle(samples, options, lambda block: append(block.data))
+    info = replace(info, guessed_split=guessed_split(info.notes))
     stored.finish(folder, info, labels)
     return info
 

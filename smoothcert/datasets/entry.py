@@ -54,6 +54,8 @@ def parsing(title: str) -> Iterator[None]:
             yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"Cannot read {title}: it needs more memory than there is, or it is damaged.") from error
     except Exception as error:
         raise damaged(title, str(error) or type(error).__name__) from error
 

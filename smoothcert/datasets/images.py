@@ -8,7 +8,7 @@ import numpy as np
 from smoothcert.datasets import stored
 from smoothcert.datasets.entry import Entry, damaged
 from smoothcert.datasets.formats.image import Header, header_of, opened, pixels_of
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetInfo, Storage
 from smoothcert.datasets.labels import Labels
 from smoothcert.datasets.survey import Survey
 from smoothcert.errors import InputError
@@ -29,7 +29,7 @@ def write_images(
     if unpacked:
         limits.enforce("unpacked_bytes", len(images) * height * width * channels, "The images' size in bytes")
     survey, offsets = Survey(), [0]
-    with (folder / stored.ROWS).open("wb") as rows:
+    with stored.row_writer(folder) as append:
         for entry, header in zip(images, headers, strict=True):
             data = entry.read(limits)
             with opened(data, entry.title) as image:
@@ -40,11 +40,11 @@ def write_images(
                 survey.add(pixels[None])
             except InputError as error:
                 raise InputError(f"In {entry.title}: {error}") from error
-            offsets.append(offsets[-1] + rows.write(pixels.data if unpacked else data))
+            offsets.append(append(pixels.data if unpacked else data))
     if not unpacked:
         (folder / stored.OFFSETS).write_bytes(np.array(offsets, "<i8").tobytes())
     shape = (channels, height, width) if one_size else None
-    storage = "uint8" if unpacked else "colour_files" if channels == 3 else "grey_files"
+    storage: Storage = "uint8" if unpacked else "colour_files" if channels == 3 else "grey_files"
     return survey.describe("images", shape, storage, labels, (*notes, *_notes(headers, channels)))
 
 

@@ -25,3 +25,5 @@ class DatasetInfo:
     """SHA-256 of the inputs in order, without the labels. Equal inputs give the same one in every format."""
     notes: tuple[str, ...] = ()
     """Each choice that was made in reading, as a sentence for the user."""
+    guessed_split: str | None = None
+    """The part that was read, where the upload holds several and the user named none."""

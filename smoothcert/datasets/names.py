@@ -1,7 +1,7 @@
 """What the names of files, arrays and columns say about them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from smoothcert.datasets.entry import some
 from smoothcert.errors import InputError
@@ -12,6 +12,7 @@ SPLITS = {
     **dict.fromkeys(("test", "testing", "tst", "t10k"), "test"),
     "extra": "extra",
 }
+_SPLIT_NOTE = "The {} part was read. The option split chooses another."
 _WORD = re.compile(
     r"t10k|[xyXY](?=train|test|val)|(?:train|test|val)(?=[xy]\b|data|label|set)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+"
 )
@@ -45,8 +46,13 @@ def choose_split(splits: Iterable[str | None], asked: str | None, notes: list[st
         return asked
     chosen = next(split for split in ("test", "validation", None, "train", "extra") if split in present)
     if len(present) > 1:
-        notes.append(f"The {chosen or 'unnamed'} part was read. The option split chooses another.")
+        notes.append(_SPLIT_NOTE.format(chosen or "unnamed"))
     return chosen
+
+
+def guessed_split(notes: Sequence[str]) -> str | None:
+    """The part that `choose_split` took unasked, if it took one."""
+    return next((split for split in SPLITS.values() if _SPLIT_NOTE.format(split) in notes), None)
 
 
 def is_named(name: str, wanted: str) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from smoothcert.datasets.entry import Entry, damaged
 from smoothcert.limits import Limits
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**18
 MOST_AXES = 8
 
 

@@ -10,7 +10,10 @@ Numbers are little-endian, and images channels last.
 
 import json
 import math
+import os
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,9 +29,28 @@ from smoothcert.errors import SmoothcertError
 
 FORMAT_VERSION = 1
 INFO, ROWS, LABELS, OFFSETS = "info.json", "rows.bin", "labels.bin", "offsets.bin"
+_WRITE_BEHIND_BYTES = 2**22
 
 ReadRange = Callable[[str, int, int | None], bytes]
 """(file name, start, stop) to those bytes of the file. A stop of None is its end."""
+
+
+@contextmanager
+def row_writer(folder: Path) -> Iterator[Callable[[bytes | memoryview], int]]:
+    """A function that appends to the rows, and gives their length so far."""
+    with (folder / ROWS).open("wb") as file:
+        sent = length = 0
+
+        def append(data: bytes | memoryview) -> int:
+            nonlocal sent, length
+            length += file.write(data)
+            if sys.platform == "linux" and length - sent >= _WRITE_BEHIND_BYTES:
+                # This starts the write to disk, which leaves the store's final fsync little to wait for.
+                os.posix_fadvise(file.fileno(), sent, length - sent, os.POSIX_FADV_DONTNEED)
+                sent = length
+            return length
+
+        yield append
 
 
 def finish(folder: Path, info: DatasetInfo, labels: Labels | None) -> None:
@@ -52,7 +74,8 @@ def open_dataset(read_range: ReadRange) -> Dataset:
     fields = json.loads(read_range(INFO, 0, None))
     if (version := fields.pop("version")) != FORMAT_VERSION:
         raise SmoothcertError(f"The dataset is stored in format {version}; this release reads {FORMAT_VERSION}.")
-    info = DatasetInfo(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()})
+    fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
+    info = DatasetInfo(**fields)
     labels = None if info.classes is None else np.frombuffer(_exactly(read_range, LABELS, 0, 8 * info.count), "<i8")
     read_rows = _image_rows if info.storage.endswith("_files") else _array_rows
     return Dataset(info, None if labels is None else labels.copy(), read_rows(read_range, info))

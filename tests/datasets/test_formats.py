@@ -59,6 +59,7 @@ def test_bfloat16_is_read_exactly(load):
 def test_the_test_part_is_read_unless_another_is_asked_for(load):
     content = npz(x_train=X[:8], y_train=Y[:8], x_test=X[8:], y_test=Y[8:])
     assert load(content).labels.tolist() == Y[8:].tolist()
+    assert [load(content, split=split).info.guessed_split for split in (None, "test")] == ["test", None]
     assert "test part" in load(content).info.notes[0]
     assert load(content, split="train").labels.tolist() == Y[:8].tolist()
     assert load(content, inputs="x_train").labels.tolist() == Y[:8].tolist()
@@ -154,6 +155,16 @@ def test_options_settle_what_names_do_not(load):
     assert dataset.labels.tolist() == Y.tolist()
     assert load(content, inputs="clean", labels="none").labels is None
     assert "'x.npy'" in load(npz(x=X, x_adv=X[::-1], y=Y)).info.notes[0]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_pickled_arrays_of_any_order_and_byte_order(load, protocol):
+    looped = {"x": np.asfortranarray(INPUTS).astype(">f8"), "y": list(Y), "more": []}
+    looped["more"].append(looped)
+    for item in (looped, (X, Y), list(zip(X, Y, strict=True))):
+        dataset = load(pickle.dumps(item, protocol))
+        np.testing.assert_array_equal(everything(dataset), INPUTS)
+        assert dataset.labels.tolist() == Y.tolist()
 
 
 def test_nothing_in_a_pickle_is_executed(load, tmp_path):

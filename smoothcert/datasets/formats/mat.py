@@ -25,7 +25,7 @@ _COMPLEX, _LOGICAL = 0x800, 0x200
 
 def read_mat(entry: Entry, limits: Limits) -> NamedArrays:
     data = memoryview(entry.read(limits))
-    order = "<" if data[_HEADER_BYTES - 2 : _HEADER_BYTES] == b"IM" else ">"
+    order = "<" if bytes(data[_HEADER_BYTES - 2 : _HEADER_BYTES]) == b"IM" else ">"
     rest, arrays, total = data[_HEADER_BYTES:], {}, 0
     try:
         while rest:

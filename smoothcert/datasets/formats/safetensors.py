@@ -22,7 +22,7 @@ _TYPES = {
 def read_safetensors(entry: Entry, limits: Limits) -> NamedArrays:
     data = entry.read(limits)
     with parsing(entry.title):
-        tensors = dict(deserialize(data))
+        tensors = dict(deserialize(data))  # type: ignore[no-untyped-call]
     return {name: partial(_array, repr(name), tensors[name], limits) for name in sorted(tensors)}
 
 
