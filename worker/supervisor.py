@@ -19,6 +19,7 @@ from rq.job import Job
 from rq.serializers import JSONSerializer
 
 from smoothcert import __version__
+from smoothcert.errors import SmoothcertError
 from smoothcert.limits import GIB
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.store import upkeep
@@ -29,6 +30,7 @@ from smoothcert.worker.messages import Order, Setback
 
 CANCEL_CHECK_SECONDS = 0.25
 CANCEL_GRACE_SECONDS = 1.25
+RESTART_SECONDS = 5.0
 STOP_GRACE_SECONDS = 3.0
 STOP_SECONDS = 7.0
 """Leave by then even if Redis is away; Docker kills at ten."""
@@ -141,7 +143,15 @@ class Supervisor(SimpleWorker):
             self._drop_child()
             self._describe(state="starting")
             self._child = self._new_child()
-            if hello := self._child.greeting():
+            try:
+                hello = self._child.greeting()
+            except SmoothcertError:
+                if self._lease.info.device is None:
+                    raise
+                log.exception("The compute process will be started again", extra={"worker": self.name})
+                time.sleep(RESTART_SECONDS)  # It has worked before, so the device may come back.
+                continue
+            if hello:
                 self._describe(state="idle", device=hello.device, threads=hello.threads)
                 self._lease.renew()
                 log.info("Worker ready", extra={"worker": self.name, **hello.model_dump()})

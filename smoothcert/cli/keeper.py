@@ -1,6 +1,7 @@
 """Keeping programs running: whichever ends is started again."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -23,7 +24,8 @@ class Part:
     process: Tethered
     started: float
     on_trial: bool = True
-    """An error exit soon after the first start means that it is set up wrongly, and trying again is no use."""
+    """Whether this is its first start, and it has not been seen to work."""
+    awaited: bool = False
     pause: float = 0.0
     due: float | None = None
 
@@ -53,7 +55,7 @@ class Keeper:
         if part.due is None and (code := part.process.exit_code()) is not None:
             part.process.end()
             brief = now - part.started < TRIAL_SECONDS
-            if code > 0 and brief and part.on_trial:
+            if part.on_trial and code > 0 and (brief or part.awaited or code == os.EX_CONFIG):  # Set up wrongly.
                 self._failure = f"The {part.name} process could not start (exit code {code})."
                 self._ended.set()
                 return
@@ -66,6 +68,7 @@ class Keeper:
 
     def wait_for(self, name: str, answers: Callable[[], bool]) -> None:
         """Wait until a part is up. From then on it is always started again."""
+        self.parts[name].awaited = True
         while not answers():
             if self._ended.wait(0.01):
                 self.wait()

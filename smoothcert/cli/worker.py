@@ -1,6 +1,7 @@
 """`smoothcert worker`."""
 
 import logging
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -19,6 +20,12 @@ from smoothcert.worker.child import COMPUTE
 from smoothcert.worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
+
+
+class SetupError(click.ClickException):
+    """Its exit code tells whatever started the worker that starting it again is no use."""
+
+    exit_code = os.EX_CONFIG
 
 
 def _device(context: click.Context, parameter: click.Parameter, value: str) -> str:
@@ -63,7 +70,10 @@ def command(workers: int | None, device: str, threads: int | None) -> None:
     """Run jobs from the queue at SMOOTHCERT_REDIS_URL, with the files at SMOOTHCERT_STORAGE_URL."""
     settings, devices = Settings.load(), worker_devices(device, workers)
     if len(devices) == 1:
-        run_worker(settings, devices[0], threads)
+        try:
+            run_worker(settings, devices[0], threads)
+        except SmoothcertError as error:
+            raise SetupError(str(error)) from None
         return
     configure_logging(settings.log_level)
     keeper = Keeper()

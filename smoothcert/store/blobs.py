@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -90,6 +91,9 @@ class Blobs:
             with _storage_errors():
                 self._make_room(len(data))
                 file.write(data)
+                if self._local and len(data) >= CHUNK_BYTES and sys.platform == "linux":
+                    # This starts the write to disk, so that little is left for the final sync.
+                    os.posix_fadvise(file.fileno(), file.tell() - len(data), len(data), os.POSIX_FADV_DONTNEED)
 
         try:
             yield append
@@ -129,10 +133,10 @@ class Blobs:
 
     def names(self, folder: str) -> list[str]:
         """Every file under a folder, relative to it."""
-        root = self._path(folder)
+        root = self._path(f"{folder}/")
         with _storage_errors():
-            found = [path.removeprefix(f"{root}/") for path in self._fs.find(root)]
-        return sorted(name for name in found if not name.endswith(".partial"))
+            found = [path.removeprefix(root) for path in self._fs.find(root) if path.startswith(root)]
+        return sorted(name for name in found if name and not name.endswith((".partial", "/")))
 
     def remove(self, name: str) -> None:
         """Remove a file or a folder, if it is there."""

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import secrets
+from asyncio import shield, wrap_future
 from collections.abc import AsyncIterable, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from anyio import CancelScope, to_thread
+from anyio import to_thread
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
@@ -54,32 +56,40 @@ class Uploads(Generic[UploadT]):
     async def receive(self, owner: str, options: UploadOptions, body: AsyncIterable[bytes]) -> UploadT:
         """Store a stream as it arrives, and queue its inspection."""
         id = await to_thread.run_sync(self._reserve, None)
-        digest, size, pending, stack = hashlib.sha256(), 0, bytearray(), ExitStack()
-
+        digest, size, sent, stack = hashlib.sha256(), 0, 0, ExitStack()
+        pending: list[bytes] = []
         append: Callable[[bytes], None]
+        lane = ThreadPoolExecutor(1)  # In order, it hashes and writes one part while the next arrives.
 
-        def flush() -> None:
-            digest.update(pending)
-            append(bytes(pending))
-            pending.clear()
+        def keep(chunks: list[bytes]) -> None:
+            digest.update(data := b"".join(chunks))
+            append(data)
+
+        def abandon(error: BaseException) -> None:
+            with suppress(StorageError):
+                stack.__exit__(type(error), error, error.__traceback__)
+                self._blobs.remove(f"{self.collection}/{id}")
 
         try:
-            append = await to_thread.run_sync(lambda: stack.enter_context(self._blobs.writer(self.file(id))))
+            writing: Future[Any] = lane.submit(stack.enter_context, self._blobs.writer(self.file(id)))
+            append = await wrap_future(writing)
             async for chunk in body:
                 size += len(chunk)
                 self._limits.enforce("upload_bytes", size, "The size of this upload so far")
-                pending += chunk
-                if len(pending) >= CHUNK_BYTES:
-                    await to_thread.run_sync(flush)
+                pending.append(chunk)
+                if size - sent >= CHUNK_BYTES:
+                    await wrap_future(writing)
+                    writing, pending, sent = lane.submit(keep, pending), [], size
             if not size:
                 raise InputError("The file is empty. Send it as the request's body (curl --data-binary @FILE).")
-            await to_thread.run_sync(flush)
-            await to_thread.run_sync(stack.close)
+            await wrap_future(writing)
+            await wrap_future(lane.submit(keep, pending))
+            await wrap_future(lane.submit(stack.close))
         except BaseException as error:
-            with CancelScope(shield=True), suppress(StorageError):
-                await to_thread.run_sync(stack.__exit__, type(error), error, error.__traceback__)
-                await to_thread.run_sync(self._blobs.remove, f"{self.collection}/{id}")
+            await shield(wrap_future(lane.submit(abandon, error)))
             raise
+        finally:
+            lane.shutdown(wait=False)
         return await to_thread.run_sync(self._record, owner, id, options, digest.hexdigest(), size, None)
 
     def add(

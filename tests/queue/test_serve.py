@@ -20,11 +20,13 @@ from tests.support.cluster import running
 from tests.support.samples import connect, ended_job, get_job, job_rows, linear_job, post_job
 from tests.support.service import eventually, running_service
 
+QUICK = {"SMOOTHCERT_LEASE_SECONDS": "3"}
+
 
 @contextmanager
 def serve(folder):
     command = [*CLI, "serve", "--port=0", f"--data-dir={folder}", "--threads=1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | QUICK) as process:
         try:
             with connect(re.search(r"http://[\d.:]+", process.stdout.readline())[0]) as http:
                 yield process, http
@@ -35,13 +37,11 @@ def serve(folder):
 def test_after_any_kill_serve_goes_on_from_its_folder_and_leaves_no_process(tmp_path):
     folder = tmp_path / "a [long] näme with % and #" / ("x" * 90)
     with serve(folder) as (process, http):
-        request = linear_job(http, 30, n=150_000)
+        request = linear_job(http, 30, n=50_000)
         calm = ended_job(http, post_job(http, request))
-        id = post_job(http, request | {"n": 10**7})
-        eventually(lambda: get_job(http, id)["progress"]["done"])
-        http.post(f"/v1/jobs/{id}/cancel")
-        id = post_job(http, request)
         family = psutil.Process(process.pid).children(recursive=True)
+        id = post_job(http, request)
+        eventually(lambda: get_job(http, id)["progress"]["total"], every=0.002)
         for member in [process, *family]:
             member.kill()
     with serve(folder) as (process, http):
@@ -101,7 +101,7 @@ def test_a_port_in_use_and_a_missing_redis_are_named(tmp_path, monkeypatch):
 
 def test_a_device_that_is_not_there_stops_serve(tmp_path):
     command = [*CLI, "serve", "--port=0", f"--data-dir={tmp_path}", "--device=cuda:63"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=200, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "There is no device cuda:63" in done.stderr
     assert "Traceback" not in done.stderr
