@@ -104,7 +104,14 @@ def command_for(kind: str) -> click.Command:
     ) -> None:
         fields = given_fields(values)
         fields |= _place(schema, words, fields) | {"file_options": _file_options(file_option)}
+        cited = [fields[name] for name in citing_fields(schema) if name in fields]
+        read = {Path(one).resolve() for value in cited for one in (value if isinstance(value, list) else [value])}
+        written = [path.resolve() for path in (outputs.save, outputs.tsv, output) if path]
         for wrong, cause in (
+            (
+                len(read.union(written)) < len(read) + len(written),
+                "An output would replace another of this job's files.",
+            ),
             (outputs.tsv and not log_header(kind), f"--tsv needs certificates or predictions, and {kind} has none."),
             (output and not makes_model, f"{kind} makes no model for --output. Did you mean --save?"),
             (device and service, "--device is for this process. A service's workers choose their own."),

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 # By the words in a figure's name and in those of the records around it. The innermost that says anything decides.
 _UPPER = re.compile(r"ceiling|upper|witness(?!ed)|distance|needed|^wu|^gap|^(latent_|image_)(mean|quantile)|estimate")
 _LOWER = re.compile(r"radius|lower|certificate|fooled|accuracy")
-_PERCENT = re.compile(r"accuracy|^lower_bound$|^error$|agreement")
+_PERCENT = re.compile(r"accuracy|^(lower|upper)_bound$|^error$|agreement")
 _INDENT = "  "
 
 
@@ -35,7 +35,7 @@ def _rounding(path: Sequence[str]) -> str:
 
 def _figure(value: float, path: Sequence[str]) -> str:
     exact, rounding = Decimal(repr(value)), _rounding(path)
-    if _PERCENT.search(path[-1]) and 0 <= value <= 1:
+    if _PERCENT.search(path[-1]) and "witnesses" not in path and 0 <= value <= 1:
         return f"{(100 * exact).quantize(Decimal('0.1'), rounding)}%"
     # A rate near 1 is told by its distance from 1, and a large figure keeps its whole part.
     digits = 3 - (1 - exact).adjusted() if 0.99 < value < 1 else max(4, exact.adjusted() + 1)

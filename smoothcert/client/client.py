@@ -69,7 +69,7 @@ class Client:
         """`options` are those of ModelOptions. A module is exported by running it on `example`, a batch of inputs."""
         chosen = parse(ModelOptions, options)
         with TemporaryDirectory(prefix="smoothcert-") as scratch:
-            path, name = pack_model(model, example, Path(scratch))
+            path, name = pack_model(model, example, chosen.role or "classifier", Path(scratch))
             return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}))
 
     def upload_dataset(self, x: Any, y: Any = None, **options: Any) -> DatasetUpload:

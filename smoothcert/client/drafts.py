@@ -16,7 +16,7 @@ from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
 
 _STORED_ID = re.compile(r"(model|dataset|job)_[0-9a-z]{8,}")
-_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+(@[\w./-]+)?")
 _FILE_SUFFIXES = (".pt", ".pth", ".pt2", ".th", ".tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".zip", ".pkl")
 
 
@@ -115,7 +115,11 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
         chosen = own.get(cited.field, {})
         if chosen.keys() & (normaliser := {"normalize", "mean", "std"}):
             options = {name: value for name, value in options.items() if name not in normaliser}
+        if cited.field == "validation":  # Another part than the one that is trained on.
+            options = {name: value for name, value in options.items() if name not in ("split", "inputs")}
         options = {name: _plain(value) for name, value in (options | chosen).items() if value is not None}
+        if (kind, cited.field) == ("train", "dataset") and "inputs" not in options and not stored_id(sources[cited.id]):
+            options.setdefault("split", "train")
         schema = DatasetOptions if cited.role == "dataset" else ModelOptions
         return parse(schema, options).model_dump(exclude_unset=True) if options else {}
 

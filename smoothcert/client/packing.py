@@ -9,9 +9,10 @@ from typing import Any
 
 from smoothcert.client.drafts import local_path
 from smoothcert.errors import InputError
+from smoothcert.schemas.base import Role
 
 
-def pack_model(source: Any, example: Any, scratch: Path) -> tuple[Path, str]:
+def pack_model(source: Any, example: Any, role: Role, scratch: Path) -> tuple[Path, str]:
     """The file, and a name for it. `example` is a batch of inputs, which only a module needs."""
     if isinstance(source, str | os.PathLike):
         path = local_path(source, "model", model=True)
@@ -25,11 +26,9 @@ def pack_model(source: Any, example: Any, scratch: Path) -> tuple[Path, str]:
             "Exporting a module needs a batch of inputs: upload it with upload_model(module, example=...).",
             field="example",
         )
-    import torch
-
     from smoothcert.models.export import export_module
 
-    (scratch / "model").write_bytes(export_module(source, torch.as_tensor(example, dtype=torch.float32)))
+    (scratch / "model").write_bytes(export_module(source, example, role))
     return scratch / "model", type(source).__name__
 
 

@@ -1,0 +1,35 @@
+# Two images: `api`, which has no torch, and `worker`.
+FROM python:3.12-slim AS base
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+# A named volume takes the owner of the folder that it is first mounted on.
+RUN useradd --uid 10001 --create-home smoothcert \
+    && install -d -o smoothcert /data /secrets/redis /secrets/api \
+    && pip install "pip>=25.1"
+WORKDIR /src
+COPY pyproject.toml ./
+RUN pip install --group api
+COPY --chmod=755 docker/entrypoint.sh /usr/local/bin/entrypoint
+ENV SMOOTHCERT_STORAGE_URL=file:///data
+ENTRYPOINT ["entrypoint"]
+
+FROM base AS wheel
+COPY . .
+RUN pip wheel --no-deps --wheel-dir /wheel .
+
+FROM base AS api
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+USER smoothcert
+WORKDIR /home/smoothcert
+EXPOSE 8000
+CMD ["api"]
+
+FROM base AS worker
+# The compiler is for torch.compile.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# Which of PyTorch's builds: cpu, or a CUDA version such as cu130.
+ARG TORCH_BUILD=cpu
+RUN pip install torch==2.13.0 --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[onnx,huggingface,s3]"
+USER smoothcert
+WORKDIR /home/smoothcert
+CMD ["worker"]
