@@ -26,6 +26,8 @@ class Call:
     state: Any = None
 
 
+_LONGEST_NAME = 200
+"""One long text that a pickle refers to again and again is not copied each time."""
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
@@ -99,7 +101,7 @@ class _Machine:
             case "GLOBAL":
                 return Name(argument.replace(" ", "."))
             case "STACK_GLOBAL":
-                return Name(".".join(self._take(2)))
+                return Name(".".join(part[:_LONGEST_NAME] for part in self._take(2)))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 callee, arguments, *_ = self._take(3 if opcode == "NEWOBJ_EX" else 2)
                 return Call(callee.path if isinstance(callee, Name | Call) else "", arguments)
@@ -117,6 +119,15 @@ class _Machine:
 
 
 def _pairs(values: list[Any]) -> dict[Any, Any]:
-    """Text and bytes keys, both as text. Other keys are dropped, and so never hashed."""
-    keys = (key.decode("latin-1") if isinstance(key, bytes) else key for key in values[::2])
-    return {key: value for key, value in zip(keys, values[1::2], strict=True) if isinstance(key, str)}
+    """Keys that are not text or bytes are dropped, and so never hashed."""
+    keys = map(_text, values[::2])
+    return {key: value for key, value in zip(keys, values[1::2], strict=True) if key is not None}
+
+
+def _text(key: Any) -> str | None:
+    match key:
+        case str(text) | Call("_codecs.encode", [str(text), "latin1"]):  # The second is how protocol 2 writes bytes.
+            return text
+        case bytes():
+            return key[:_LONGEST_NAME].decode("latin-1")
+    return None
