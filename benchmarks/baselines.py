@@ -49,3 +49,11 @@ def flops_per_draw(model, x):
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model(x[None])
     return counter.get_total_flops()
+
+
+def toolbox(model, shape, *, sigma, n0):
+    """The Adversarial Robustness Toolbox's smoothed classifier."""
+    from art.estimators.certification.randomized_smoothing import PyTorchRandomizedSmoothing
+
+    loss = torch.nn.CrossEntropyLoss()
+    return PyTorchRandomizedSmoothing(model, loss, shape, 10, device_type="cpu", sample_size=n0, scale=sigma)

@@ -103,6 +103,8 @@ def run(
             if cited.id not in files:
                 raise InputError(f"{cited.field} is {cited.id!r}, which is not among the files.", field=cited.field)
             given, chosen = files[cited.id], (options or {}).get(cited.id)
+            if (parsed.kind, cited.field) == ("train", "dataset") and chosen is None:
+                chosen = DataOptions(split="train")
             if cited.role == "job":
                 things[cited.id] = _finished(given)
                 continue

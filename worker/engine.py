@@ -40,7 +40,7 @@ class Engine:
     ) -> None:
         """Noisy copies of the one input `x` serve to check the model and to time it."""
         self.shape, self._x, self._streams = tuple(x.shape), x, Streams(noise, 0, device)
-        probe = torch.empty(8 if x.numel() < 2**14 else 2, x.numel(), device=device)
+        probe = torch.empty(8 if x.numel() < 2**14 else 3, x.numel(), device=device)
         self._streams.add(to_rows(x[None].to(device))[0], (Phase.PREFLIGHT, 0), 0, out=probe)
         self.model = TunedModel(function, from_rows(probe, self.shape), precision)
         self._function = function

@@ -1,6 +1,7 @@
 """Notice that a model's assumed normalisation is wrong, because another preset does clearly better."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from smoothcert.errors import InputError
 from smoothcert.measure.votes import classes_of
 from smoothcert.models.engine.graphs import private_copy
+from smoothcert.models.engine.tuned import in_company
 from smoothcert.models.network import Normalization
 from smoothcert.models.normalization import PRESETS
 from smoothcert.theory.confidence import lead_p_value
@@ -39,7 +41,7 @@ def check_normalizer(
         function = function if inputs[0].is_cpu else private_copy(function).to(inputs[0].device)
 
         def right(x: torch.Tensor, part: slice) -> Hits:
-            return np.equal(classes_of(lambda batch: function(batch.contiguous()), x[part], batch), labels[part])
+            return np.equal(classes_of(partial(in_company, function), x[part].contiguous(), batch), labels[part])
 
         first, rest = slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)
         early, x = max(((right(x, first), x) for x in inputs), key=lambda pair: pair[0].sum())

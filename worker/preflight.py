@@ -1,6 +1,7 @@
 """Catch a wrong set-up in seconds, before the long run. These draws come from a stream of their own."""
 
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from smoothcert.errors import InputError
 from smoothcert.measure.streams import Phase
 from smoothcert.measure.votes import Span, classes_of, from_rows, to_rows
+from smoothcert.models.engine.tuned import in_company
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.worker.engine import Engine
@@ -81,7 +83,7 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
         precision=model.precision,
     )
     if model.precision != "float32":
-        agreement = float((classes_of(model.plain, noisy_x, voter.batch) == noisy).mean())
+        agreement = float((classes_of(partial(in_company, model.plain), noisy_x, voter.batch) == noisy).mean())
         preflight = preflight.model_copy(update={"float32_agreement": agreement})
     notes = [*dataset.info.notes, *_accuracy_notes(request, smoothed, clean, noisy, labels)]
     return Findings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)

@@ -22,6 +22,7 @@ from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.worker.context import Context, device_name
 from smoothcert.worker.engine import Engine, EnginePlan
+from smoothcert.worker.searching import projection_onto
 
 _WARM_ENGINES = 8
 _warm: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
@@ -38,7 +39,7 @@ class Pipeline:
     def function(self, shape: tuple[int, ...]) -> nn.Module:
         function = self.classifier.function(shape)
         if self.generator is not None:
-            raise NotImplementedError
+            function = nn.Sequential(projection_onto(self.generator, shape), function).eval()
         return function if self.denoiser is None else nn.Sequential(self.denoiser.function(shape), function).eval()
 
 

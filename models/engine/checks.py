@@ -28,7 +28,7 @@ def agrees(logits: torch.Tensor, reference: torch.Tensor, dtype: torch.dtype = t
 
 
 def checked_logits(plain: Forward, probe: torch.Tensor) -> torch.Tensor:
-    """The model's logits on two or more noisy inputs, once it is seen to be a function of each one alone."""
+    """The model's logits on three or more noisy inputs, once it is seen to be a function of each one alone."""
     logits = plain(probe.clone()).float()
     if not logits.isfinite().all():
         raise InputError(
@@ -43,7 +43,7 @@ def checked_logits(plain: Forward, probe: torch.Tensor) -> torch.Tensor:
             field="model",
         )
     among_others = plain(torch.cat([probe[:1], 3 * probe[1:]]))[:1]
-    alone = torch.cat([plain(probe[:1].clone()), plain(probe[-1:].clone())])
+    alone = torch.cat([plain(probe[[row, row]])[:1] for row in (0, -1)])
     if not (agrees(among_others, logits[:1], slack=10) and agrees(alone, logits[[0, -1]], slack=10)):
         raise InputError(
             "The model's answer for one input depends on the others in its batch, so it cannot be certified. "
@@ -51,3 +51,11 @@ def checked_logits(plain: Forward, probe: torch.Tensor) -> torch.Tensor:
             field="model",
         )
     return logits
+
+
+def takes_one_input(plain: Forward, probe: torch.Tensor, logits: torch.Tensor) -> bool:
+    """Whether a batch of one input works too. A `squeeze()` in the model often takes its batch axis away."""
+    try:
+        return agrees(plain(probe[:1].clone()), logits[:1], slack=10)
+    except (RuntimeError, ValueError, IndexError):
+        return False

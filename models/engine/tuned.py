@@ -4,12 +4,13 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import fx, nn
 
 from smoothcert.errors import InputError
-from smoothcert.models.engine.checks import Forward, agrees, checked_logits
+from smoothcert.models.engine.checks import Forward, agrees, checked_logits, takes_one_input
 from smoothcert.models.engine.folding import fold, fold_graph
 from smoothcert.models.engine.fusing import fuse_graph
 from smoothcert.models.engine.graphs import is_opaque, private_copy, rewrite
@@ -29,6 +30,11 @@ class Form:
     optimisations: tuple[str, ...]
 
 
+def in_company(forward: Forward, x: torch.Tensor) -> torch.Tensor:
+    """Never pass a batch of one input."""
+    return forward(x) if len(x) > 1 else forward(x[[0, 0]])[:1]
+
+
 class TunedModel:
     """A classifier on one device at one precision. `probe` holds a few noisy inputs, for the checks."""
 
@@ -43,8 +49,11 @@ class TunedModel:
         with torch.inference_mode():
             # On the CPU, where no TensorFloat rounding can hide a small effect.
             self._reference = checked_logits(function, probe.cpu().contiguous()).to(self.device)
+            self._takes_one = takes_one_input(self.plain, probe, self._reference)
         self.classes = self._reference.shape[1]
-        self.worth_compiling = self._torch_only
+        # A compiler rounds half precision at other points, and only long jobs compile: `predict` would then serve
+        # another function than `certify` certified.
+        self.worth_compiling = self._torch_only and precision == "float32"
         self._eager = next(self._checked(self._fused, self._folded), None) or self._unchanged()
         self.narrowed = self._narrow()
         self._compiled: dict[int, Form | None] = {}
@@ -61,6 +70,8 @@ class TunedModel:
             if compiled_batch not in self._compiled:
                 self._compiled[compiled_batch] = next(self._checked(lambda: self._compile(compiled_batch)), None)
             form = self._compiled[compiled_batch] or form
+        if not self._takes_one:
+            form = replace(form, forward=partial(in_company, form.forward))
         if self.device.type == "cuda" and self._torch_only:
             return next(self._checked(lambda: Form(Replay(form.forward), (*form.optimisations, "cuda_graphs"))), form)
         return form

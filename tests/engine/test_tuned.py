@@ -130,6 +130,17 @@ def test_awkward_graphs_keep_their_function(device, body):
     assert "folded_batch_norm" in assert_same_function(trained(Custom(body)), device)
 
 
+def test_a_model_that_squeezes_away_a_batch_of_one_still_runs(device):
+    class Squeezing(Custom):
+        def forward(self, x):
+            return self.head(functional.adaptive_avg_pool2d(self.a(x).relu(), 1).squeeze())
+
+    module, x = trained(Squeezing(None)), inputs(2, device)
+    with torch.inference_mode():
+        logits = TunedModel(module, inputs(8, device), "float32").form().forward(x[:1])
+    torch.testing.assert_close(logits.cpu(), module(x.cpu())[:1], rtol=0.01, atol=0.002)
+
+
 def test_hooks_still_run(device):
     module = trained(Custom(one_convolution_with_two_norms))
     module.b.register_forward_hook(lambda _, __, out: out + 1)

@@ -1,0 +1,123 @@
+"""Every job kind through the library, HTTP, the client and the command line, and what each interface adds.
+
+python -m benchmarks.interfaces [kinds|long|latency]...
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+
+import smoothcert
+from benchmarks.harness import Table, best_seconds, real, timed
+from smoothcert import demo
+from smoothcert.datasets.arrays import from_arrays
+from smoothcert.models.load import load_network
+from tests.support.service import running_service
+
+PROGRAM = str(Path(sys.executable).with_name("smoothcert"))
+MODEL, DATA, GENERATOR = {"model": demo.CLASSIFIER}, {"dataset": demo.IMAGES}, {"generator": demo.GENERATOR}
+
+# A kind's files, its fixed fields, and the fields of a small and of a large job.
+KINDS = {
+    "certify": (MODEL | DATA, {"sigma": 0.5}, {"n": 1000, "count": 1}, {"n": 10_000, "count": 16}),
+    "predict": (MODEL | DATA, {"sigma": 0.5}, {"count": 1}, {"count": 100}),
+    "smoothing_bound": (MODEL | DATA, {"sigma": 0.5, "n": 1000}, {"count": 1}, {"count": 16}),
+    "sweep": (MODEL | DATA, {"sigmas": [0.25, 0.5], "n": 1000}, {"count": 1}, {"count": 50}),
+    "modulus": (GENERATOR, {"latent_radii": [0.5]}, {"samples": 16}, {"samples": 200}),
+    "generator_bound": (MODEL | GENERATOR, {"class_samples": 2000}, {"samples": 32}, {"samples": 64}),
+    "attack": (MODEL | DATA, {}, {"count": 1}, {"count": 300}),
+    "train": (DATA, {"architecture": "lenet", "sigma": 0.5}, {"epochs": 1}, {"epochs": 30}),
+}
+
+
+def over_http(http, request):
+    wait = {"Prefer": "wait=30"}
+    job = http.post("/v1/jobs", json=request, headers=wait).raise_for_status().json()
+    while job["status"] in ("queued", "running"):
+        job = http.get(f"/v1/jobs/{job['id']}", headers=wait).json()
+    if job["status"] != "succeeded":
+        raise SystemExit(json.dumps(job["error"]))
+    return job
+
+
+def command_line(kind, files, fields, url):
+    named = dict(files)
+    words = [PROGRAM, kind.replace("_", "-"), "--url", url, "--json"]
+    for field in POSITIONAL[kind]:
+        words.append(str(named.pop(field)))
+    for name, value in (named | fields).items():
+        words += [f"--{name.replace('_', '-')}", ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+
+
+POSITIONAL = {kind: [] for kind in KINDS}
+
+
+def kinds(table, client, http):
+    warm = {"model": load_network(demo.CLASSIFIER), "generator": load_network(demo.GENERATOR), **DATA}
+    ids = {field: client.upload_model(path).id for field, path in (MODEL | GENERATOR).items()}
+    ids["dataset"] = client.upload_dataset(demo.IMAGES).id
+    for kind, (files, fixed, *sizes) in KINDS.items():
+        for size, varied in zip(("small", "large"), sizes, strict=True):
+            flat = fixed | varied | {"seed": 0}
+            fields = {name: value for name, value in flat.items() if name != "count"}
+            fields |= {"select": {"count": flat["count"]}} if "count" in flat else {}
+            local = {"kind": kind, **fields, **{field: field for field in files}}
+            remote = {"kind": kind, **fields, **{field: ids[field] for field in files}}
+            ways = {
+                "library": lambda local=local: smoothcert.run(local, warm),
+                "HTTP": lambda remote=remote: over_http(http, remote),
+                "client": lambda kind=kind, given=files | fields: client.run(kind, **given),
+                "command": lambda given=(kind, files, flat): command_line(*given, client.url),
+            }
+            seconds = {way: best_seconds(run, 2 if size == "small" else 1) for way, run in ways.items()}
+            print(f"  {kind + ', ' + size:<24}", "".join(f"{way:>10} {took:5.2f} s" for way, took in seconds.items()))
+
+
+def long(table, client, http):
+    model, data = real("models/mnist_lenet_noise_0.25.pth.tar"), real("images/mnist_test.npz")
+    fields = {"kind": "certify", "sigma": 0.25, "stopping": "fixed", "select": {"count": 3}}
+    ids = {"model": client.upload_model(model).id, "dataset": client.upload_dataset(data).id}
+    files = {ids["model"]: load_network(model), ids["dataset"]: data}
+    ways = (lambda request: smoothcert.run(request, files), lambda request: over_http(http, request))
+    for way in ways:
+        way(fields | ids | {"n": 100})
+    rounds = [[timed(lambda way=way: way(fields | ids))[0] for way in ways] for _ in range(3)]
+    library, service = map(min, zip(*rounds, strict=True))
+    table.add("300,000 draws of the LeNet in the library", library, "s")
+    table.add("the same through HTTP, over the library", service / library, "×", at_most=1.03)
+
+
+def latency(table, client, http):
+    import numpy as np
+
+    image = from_arrays(np.load(demo.IMAGES)["x"][:1]).take([0]).tolist()
+    request = {"kind": "predict", "model": client.upload_model(demo.CLASSIFIER).id, "sigma": 0.5, "inputs": image}
+    rate = over_http(http, request)["result"]["engine"]["draws_per_second"]
+    seconds = statistics.median(timed(lambda: over_http(http, request))[0] for _ in range(30))
+    table.add("a warm predict of one input at n = 1,000", 1000 * seconds, "ms")
+    table.add("of which beyond its computation", 1000 * (seconds - 1000 / rate), "ms", at_most=30)
+    for words in (["--help"], ["status", "--url", client.url]):
+        run = [PROGRAM, *words]
+        start = best_seconds(lambda run=run: subprocess.run(run, check=True, stdout=subprocess.DEVNULL), 5)
+        table.add(f"smoothcert {words[0]}, from start to end", start, "s", at_most=0.3)
+
+
+def main():
+    parts, table = {part.__name__: part for part in (kinds, long, latency)}, Table("Interfaces, with warm models")
+    with (
+        running_service() as service,
+        smoothcert.Client(service.url) as client,
+        httpx2.Client(base_url=service.url, timeout=60) as http,
+    ):
+        for name in sys.argv[1:] or parts:
+            parts[name](table, client, http)
+    table.finish()
+
+
+if __name__ == "__main__":
+    main()

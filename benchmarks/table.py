@@ -1,0 +1,113 @@
+"""A certified-accuracy table on real models, through HTTP, at n = 100,000.
+
+python -m benchmarks.table [lenet|resnet20|agreement|memory]...
+
+Fixed n and the plain loop would take hours, so their times are scaled up from a sample of their draws.
+"""
+
+import sys
+import threading
+import warnings
+
+import numpy as np
+import psutil
+import torch
+from scipy import stats
+from torch import nn
+
+import smoothcert
+from benchmarks.baselines import best_plain_rate, plain_counts, toolbox
+from benchmarks.harness import Table, real, timed
+from smoothcert.models.load import load_network
+from tests.support.service import running_service
+
+RESNET, CIFAR = "models/cifar10_resnet20_noise_0.25.pth.tar", "images/cifar10_test.npz"
+N, N0 = 100_000, 100
+
+
+def compare(table, client, model, data, *, sigma, radii, step, batches, target=None):
+    fields = {"model": client.upload_model(real(model)).id, "dataset": client.upload_dataset(real(data)).id}
+    fields |= {"sigma": sigma, "seed": 0}
+    rate = client.run("certify", n=100, select={"count": 1}, **fields).result.engine.draws_per_second
+    seconds, done = timed(lambda: client.run("certify", radii=radii, select={"step": step}, **fields))
+    result = done.result
+    sampled, sample = timed(
+        lambda: client.run("certify", stopping="fixed", n=int(4 * rate), select={"count": 2}, **fields)
+    )
+    shape, all_draws = tuple(result.preflight.shape), result.inputs * (N + N0)
+    plain = best_plain_rate(load_network(real(model)).function(shape), torch.rand(shape), batches, seconds=1)[1]
+
+    print("   ", ", ".join(f"{point.accuracy:.0%} at {point.radius:g}" for point in result.certified_accuracy))
+    fewer, sooner = all_draws / result.draws, all_draws / sample.result.draws * sampled / seconds
+    table.add(f"{result.inputs} inputs", seconds, "s")
+    table.add("fewer draws than fixed n", fewer, "×")
+    table.add("less time than fixed n", sooner, "×")
+    table.add("time saved over draws saved", sooner / fewer, at_least=0.85)
+    table.add("less time than the plain loop at its best batch", all_draws / plain / seconds, "×", at_least=target)
+
+
+def lenet(table, client, service):
+    model, data = "models/mnist_lenet_noise_0.50.pth.tar", "images/mnist_test.npz"
+    compare(table, client, model, data, sigma=0.5, radii=[0.5, 1.0, 1.5], step=100, batches=[50, 100, 250])
+
+
+def resnet20(table, client, service):
+    compare(
+        table, client, RESNET, CIFAR, sigma=0.25, radii=[0.25, 0.5, 0.75], step=100, batches=[32, 64, 128], target=16
+    )
+
+
+def agreement(table, client, service):
+    """Our vote rates against two other implementations', by a χ² test over the inputs."""
+    n, select = 1000, {"step": 20, "count": 10}
+    rows = client.certify(real(RESNET), real(CIFAR), sigma=0.25, n=n, stopping="fixed", select=select).rows
+    model, images = load_network(real(RESNET)).function((3, 32, 32)), np.load(real(CIFAR))["x"]
+    smoothed = toolbox(model, (3, 32, 32), sigma=0.25, n0=N0)
+    peers = {
+        "plain loop": lambda x: plain_counts(model, torch.from_numpy(x), sigma=0.25, n=n, batch=50),
+        "toolbox": lambda x: smoothed._prediction_counts(x, n=n, batch_size=50),
+    }
+    ours = np.array([row.votes for row in rows])
+    for name, count in peers.items():
+        theirs = np.array(
+            [count(images[row.index].transpose(2, 0, 1) / np.float32(255))[row.candidate] for row in rows]
+        )
+        pooled = (ours + theirs) / (2 * n)
+        varied = pooled < 1
+        squares = (ours - theirs)[varied] ** 2 / (2 * n * pooled * (1 - pooled))[varied]
+        table.add(f"largest gap in a vote rate to the {name}", np.abs(ours - theirs).max() / n)
+        table.add(f"p-value of the gaps to the {name}", stats.chi2.sf(squares.sum(), varied.sum()), at_least=0.001)
+
+
+def memory(table, client, service):
+    """The largest sum of the resident memory of a worker and its compute process, on one ImageNet-size input."""
+    model = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(32, 10))
+    (worker,) = (each for each in psutil.Process().children() if "worker" in each.cmdline())
+    sizes, over = [], threading.Event()
+
+    def watch():
+        while not over.wait(0.1):
+            sizes.append(sum(each.memory_info().rss for each in (worker, *worker.children(recursive=True))))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        done = client.certify(model.eval(), np.zeros((1, 224, 224, 3), np.uint8), sigma=0.5, stopping="fixed")
+    finally:
+        over.set()
+        watcher.join()
+    table.add(f"worker's peak memory over {done.result.draws:,} draws", max(sizes) / 1e9, "GB", at_most=1.5)
+
+
+def main():
+    warnings.simplefilter("ignore")
+    parts, table = {part.__name__: part for part in (lenet, resnet20, agreement, memory)}, Table("Real models")
+    with running_service(device="cpu") as service, smoothcert.Client(service.url) as client:
+        for name in sys.argv[1:] or parts:
+            print(f" {name}")
+            parts[name](table, client, service)
+    table.finish()
+
+
+if __name__ == "__main__":
+    main()
