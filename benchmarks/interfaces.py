@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import httpx2
+import numpy as np
 
 import smoothcert
 from benchmarks.harness import Table, best_seconds, real, timed
@@ -47,14 +48,11 @@ def over_http(http, request):
 def command_line(kind, files, fields, url):
     named = dict(files)
     words = [PROGRAM, kind.replace("_", "-"), "--url", url, "--json"]
-    for field in POSITIONAL[kind]:
-        words.append(str(named.pop(field)))
+    positional = ["generator"] if "generator" in files else ["model", "dataset"]
+    words += [str(named.pop(field)) for field in positional if field in files]
     for name, value in (named | fields).items():
         words += [f"--{name.replace('_', '-')}", ",".join(map(str, value)) if isinstance(value, list) else str(value)]
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
-
-
-POSITIONAL = {kind: [] for kind in KINDS}
 
 
 def kinds(table, client, http):
@@ -93,8 +91,6 @@ def long(table, client, http):
 
 
 def latency(table, client, http):
-    import numpy as np
-
     image = from_arrays(np.load(demo.IMAGES)["x"][:1]).take([0]).tolist()
     request = {"kind": "predict", "model": client.upload_model(demo.CLASSIFIER).id, "sigma": 0.5, "inputs": image}
     rate = over_http(http, request)["result"]["engine"]["draws_per_second"]
