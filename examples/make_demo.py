@@ -37,7 +37,7 @@ def main(folder: Path, only: str | None) -> None:
         test = load_dataset(folder, Path(scratch, "test"), DataOptions(split="test"))
         assert test.labels is not None
         pixels = np.rint(255 * test.take(range(IMAGES))[:, 0]).astype(np.uint8)
-        np.savez_compressed(demo.IMAGES, x=pixels, y=test.labels[:IMAGES])
+        np.savez_compressed(demo.IMAGES, x=pixels, y=test.labels[:IMAGES], classes=CLASSES)
 
         files = {
             "Fashion-MNIST": load_dataset(folder, Path(scratch, "train"), DataOptions(split="train", classes=CLASSES))

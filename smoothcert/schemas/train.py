@@ -28,18 +28,20 @@ class TrainRequest(JobRequest):
 
     kind: Literal["train"] = "train"
     dataset: Id
+    """The training inputs. A classifier needs their labels."""
     architecture: str | None = Field(None, min_length=1, max_length=64)
     """Start from scratch with this, such as `lenet`, `cifar_resnet20` or `dcgan`. It adapts to the data."""
     model: Id | None = None
     """Start from this model instead."""
     name: str | None = Field(None, min_length=1, max_length=128)
-    """Of the new model."""
+    """The new model's name."""
     method: Method | None = None
     """When absent: `gan` for a DCGAN, `pgd` with epsilon, `noise` with sigma, and otherwise `plain`."""
 
     sigma: float | None = Field(None, ge=0, le=1e9)
     """The standard deviation of the noise added at every step, in the data's units ([0, 1] for images)."""
     noise: NoiseName = "gaussian"
+    """The noise's family: the one that you will certify with."""
     exponent: float | None = Field(None, gt=0, le=1000)
     """For spherical noise: k in the density exp(-(|z| / λ)^k)."""
     consistency_weight: float | None = Field(None, gt=0, le=1000)
@@ -47,29 +49,35 @@ class TrainRequest(JobRequest):
     epsilon: float | None = Field(None, gt=0, le=1e9)
     """For `pgd`: the radius of the attack, in `norm` and in the data's units."""
     norm: Literal["l2", "linf"] = "l2"
+    """For `pgd`: the attack's norm."""
     attack_steps: int | None = Field(None, ge=1, le=100)
-    """For `pgd`: the attack's steps on each batch."""
+    """For `pgd`: the attack's steps on each batch. When absent: 3, or 7 with a paper's preset."""
 
     preset: Preset = "short"
     """The schedule: a short one, or a paper's. Each of the next seven fields overrides its part."""
     epochs: int | None = Field(None, ge=1, le=10_000)
+    """Passes over the data."""
     batch_size: int | None = Field(None, ge=2, le=65_536)
+    """The inputs in one update."""
     optimizer: Optimizer | None = None
+    """AdamW, or SGD with momentum 0.9."""
     learning_rate: float | None = Field(None, gt=0, le=1e9)
-    """At its peak."""
+    """The learning rate at its peak."""
     decay: Decay | None = None
     """`cosine` warms up and then falls to 0; `steps` takes a tenth after each third of the run."""
     weight_decay: float | None = Field(None, ge=0, le=10)
+    """How strongly the weights are drawn towards 0."""
     augment: Augment | None = None
     """For images: move each by up to an eighth of its size, and mirror half of them."""
 
     normalize: Normalize | None = None
     """When absent: the starting model's own, or from scratch the data's mean and standard deviation."""
     size: list[Annotated[int, Field(ge=1, le=4096)]] | None = Field(None, min_length=2, max_length=2)
-    """Bring the images to this height and width."""
+    """Scale image files to this height and width."""
     value_range: list[float] | None = Field(None, min_length=2, max_length=2)
     """The range that the images are meant to have, if it is not [0, 1]. σ and epsilon are in its units."""
     select: Select = Select()
+    """Which inputs to train on."""
     holdout: int | None = Field(None, ge=0, le=10**9)
     """How many inputs to keep out of training, to measure accuracy. When absent: a tenth, and at most 1,000."""
     validation: Id | None = None

@@ -13,6 +13,7 @@ from torch import nn
 
 import smoothcert
 from smoothcert.datasets.arrays import from_arrays
+from smoothcert.datasets.convert import load_dataset
 from smoothcert.errors import InputError
 from smoothcert.models.load import load_network
 from smoothcert.models.save import to_safetensors
@@ -113,6 +114,29 @@ def test_a_validation_set_replaces_the_held_out_inputs():
     outcome = train(validation="v", files={"v": (x, np.where(np.arange(30) < 6, 2, y))}, learning_rate=0.02)
     assert (outcome.result.recipe.inputs, outcome.result.recipe.held_out) == (200, 30)
     assert outcome.rows[-1].clean_accuracy == 0.8
+
+
+def test_a_file_with_two_parts_never_trains_on_its_test_part_unasked(tmp_path):
+    path, (x_test, y_test) = tmp_path / "both.npz", stripes(30)
+    np.savez(path, x_train=DATA[0], y_train=DATA[1], x_test=x_test, y_test=y_test)
+    recipe = train(path, validation="v", files={"v": path}).result.recipe
+    assert (recipe.inputs, recipe.held_out) == (200, 30)
+    with pytest.raises(InputError, match="split=train"):
+        train(load_dataset(path, tmp_path / "stored"))
+
+
+def test_image_files_of_mixed_sizes_train_a_model_that_remembers_the_size_and_the_names(tmp_path):
+    for number, (pixels, label) in enumerate(zip(*stripes(60), strict=True)):
+        folder = tmp_path / ("top", "upper", "lower")[label]
+        folder.mkdir(exist_ok=True)
+        Image.fromarray(pixels).resize((16 + number % 5, 24)).save(folder / f"{number}.png")
+    with pytest.raises(InputError, match="Give `size`"):
+        train(tmp_path)
+    network = made(train(tmp_path, size=[8, 8], sigma=0.1, epochs=10, learning_rate=0.02))
+    assert network.class_names == ("lower", "top", "upper")
+    result = smoothcert.certify(network, tmp_path, sigma=0.1, n=100, select={"step": 10}).result
+    assert result.certified_accuracy[0].accuracy == 1
+    assert any("6 of these 6 inputs" in note for note in result.notes)
 
 
 def test_a_model_that_learnt_nothing_says_so():
@@ -219,6 +243,7 @@ def test_training_data_is_known_by_content_by_selection_and_through_fine_tuning(
         ({"data": (DATA[0], None)}, "dataset", "no labels"),
         ({"data": (DATA[0], 0 * DATA[1])}, "dataset", "two classes"),
         ({"data": (DATA[0].astype(np.float32), DATA[1])}, "dataset", "0–255"),
+        ({"data": (DATA[0], 10**5 * DATA[1])}, "dataset", "Number the classes from 0"),
         ({"sigma": 64}, "sigma", "0–255"),
         ({"epsilon": 8, "norm": "linf"}, "epsilon", "0.03137"),
         ({"holdout": 200}, "holdout", "at least 2"),

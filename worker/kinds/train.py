@@ -158,7 +158,7 @@ def _spread(images: torch.Tensor, setup: Setup) -> float | None:
 def _sheet(images: torch.Tensor) -> bytes:
     """A square of images as a PNG file. Those that are not in colour show their first channel."""
     shown = images if images.shape[1] == 3 else images[:, :1].expand(-1, 3, -1, -1)
-    square = shown.unflatten(0, (SAMPLES_A_SIDE, SAMPLES_A_SIDE)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    square = torch.unflatten(shown, 0, (SAMPLES_A_SIDE, -1)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
     file = io.BytesIO()
     Image.fromarray(np.rint(255 * square.clamp(0, 1).numpy()).astype(np.uint8)).save(file, "PNG")
     return file.getvalue()

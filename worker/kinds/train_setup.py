@@ -30,6 +30,8 @@ LATENT = 100
 CONSISTENCY_WEIGHT = 10.0
 ATTACK_STEPS = {"short": 3, "paper": 7}
 MOST_HELD_OUT = 1000
+MOST_CLASSES_UNSEEN = 1000
+"""A small sample of ImageNet has fewer inputs than classes. Past this, the labels are more likely ids."""
 SURVEY_VALUES = 2**22
 
 
@@ -80,8 +82,14 @@ class Setup:
 def set_up(request: TrainRequest, context: Context) -> Setup:
     """Raises InputError for all that can be known to fail before the first update."""
     start = _starting_model(request, context)
-    resize = Resize((request.size[0], request.size[1])) if request.size else start and start.resize
+    resize = Resize((request.size[0], request.size[1])) if request.size else start.resize if start else None
     data = _fitted(context.resources.dataset(request.dataset), resize, start, request, "dataset")
+    if data.info.guessed_split in ("test", "validation"):
+        raise InputError(
+            f"The dataset's file has several parts, and its {data.info.guessed_split} part was read. Upload it with "
+            f"split=train, or with split={data.info.guessed_split} if you do mean to train on that.",
+            field="dataset",
+        )
     rows, kept = _split(request, len(data))
     network = replace(_copied(start) if start else _fresh(request, data, rows, context), resize=resize)
     check_units(data, request.sigma or None, request.value_range, network)
@@ -182,6 +190,12 @@ def _fresh(request: TrainRequest, data: Dataset, rows: NDArray[np.int64], contex
         if np.ptp(data.labels[rows]) == 0:
             raise InputError(
                 f"Every training input has the label {data.labels[rows[0]]}. A classifier needs two classes or more.",
+                field="dataset",
+            )
+        if outputs > max(len(data), MOST_CLASSES_UNSEEN):
+            raise InputError(
+                f"The label of row {int(data.labels.argmax())} is {outputs - 1:,}, which would make more classes than "
+                "there are inputs. Number the classes from 0.",
                 field="dataset",
             )
     with initial_weights(request.entropy, 0):

@@ -45,14 +45,14 @@ class ClassifierTrainer(Trainer):
         logits = self.model(self._disturbed(x, y, draws, strength))
         loss = functional.cross_entropy(logits, y)
         if weight := self.defence.consistency_weight:
-            loss = loss + strength * consistency_penalty(logits.unflatten(0, (2, -1)), weight)
+            loss = loss + strength * consistency_penalty(logits.reshape(2, len(y) // 2, -1), weight)
         self.descend(self.optimizers[0], loss)
 
     @torch.no_grad()
     def settle(self, draws: Draws) -> Tensor:
         order = torch.from_numpy(draws.choices.permutation(len(self.examples))).to(self.device)
         if any(hasattr(part, "running_mean") for part in self.model.modules()):
-            batches = order.split(self.schedule.batch_size)[: min(self.updates, SETTLING_BATCHES)]
+            batches = torch.split(order, self.schedule.batch_size)[: min(self.updates, SETTLING_BATCHES)]
             inputs = [self._disturbed(self.examples.inputs(at), self.examples.labels(at), draws) for at in batches]
             update_bn(inputs, self.model)
         logits: Tensor = self.model.eval()(self.examples.inputs(order[:2]))

@@ -1,6 +1,6 @@
 """Training inputs, and batches of them on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ class Examples:
 
     def __init__(
         self,
-        take: Callable[[NDArray[np.int64]], NDArray[np.float32]],
+        take: Callable[[Sequence[int]], NDArray[np.float32]],
         labels: NDArray[np.int64] | None,
         rows: NDArray[np.int64],
         shape: tuple[int, ...],
@@ -53,7 +53,7 @@ class Examples:
         return inputs
 
     def _read(self, rows: NDArray[np.int64]) -> Tensor:
-        return torch.tensor(self.take(rows), device=self.device)
+        return torch.tensor(self.take(rows.tolist()), device=self.device)
 
 
 def augmented(images: Tensor, rng: np.random.Generator, *, flip: bool) -> Tensor:
