@@ -21,6 +21,7 @@ from smoothcert.app.bodies import Bodies
 from smoothcert.app.monitoring import Monitoring, make_registry
 from smoothcert.app.routes import gate, generator_bounds, jobs, operations, outputs, smoothing_bounds, uploads
 from smoothcert.schemas.base import Record, Request
+from smoothcert.schemas.descriptions import describe_fields
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 
@@ -33,18 +34,24 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
 
 
-def _build_schemas(base: type[BaseModel]) -> None:
+def _descendants(base: type[BaseModel]) -> list[type[BaseModel]]:
+    return [schema for child in base.__subclasses__() for schema in (child, *_descendants(child))]
+
+
+@cache
+def _build_schemas() -> None:
     """Schemas are built on first use, for the client's sake. Here that would race between threads."""
-    for schema in base.__subclasses__():
-        schema.model_rebuild()
-        _build_schemas(schema)
+    schemas = dict.fromkeys([*_descendants(Request), *_descendants(Record)])
+    for schema in schemas:
+        describe_fields(schema)
+    for schema in schemas:
+        schema.model_rebuild(force=True)
 
 
 def create_app(store: Store) -> FastAPI:
     """The API over a store, which need not answer yet."""
     prepare = cache(store.prepare)  # Tried until it has succeeded once.
-    _build_schemas(Request)
-    _build_schemas(Record)
+    _build_schemas()
     # FastAPI silences this for its own parameters, but not where their schema's build is deferred.
     warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
     registry = make_registry(store)

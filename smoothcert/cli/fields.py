@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import click
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
+
+from smoothcert.schemas.descriptions import description
 
 _NESTED = "__"
 
@@ -103,19 +105,27 @@ def _joined(context: click.Context, parameter: click.Parameter, lists: tuple[lis
     return [item for items in lists for item in items] or None
 
 
-def option_for(name: str, field: FieldInfo, *aliases: str) -> click.Option:
+class FieldOption(click.Option):
     """Its value is None unless the user gives one, so that the schema alone holds the defaults."""
-    annotation, text = _bare(field.annotation), " ".join((field.description or "").split())
-    if annotation is bool:
-        flags = f"{_flag(name)}/{_flag('no_' + name)}" if field.default else _flag(name)
-        return click.Option([flags, name], is_flag=True, default=None, help=text)
-    if not field.is_required() and field.default is not None:
-        shown = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
-        text = f"{text}  [default: {shown}]".strip()
-    kind = _type_of(annotation)
-    several: dict[str, Any] = {"multiple": True, "callback": _joined} if isinstance(kind, Several) else {}
-    flags_and_name = [*map(_flag, (*aliases, name)), name]
-    return click.Option(flags_and_name, type=kind, required=field.is_required(), help=text, **several)
+
+    def __init__(self, schema: type[BaseModel], field: str, name: str, *aliases: str) -> None:
+        self._schema, self._field = schema, field
+        declared = schema.model_fields[field]
+        if (annotation := _bare(declared.annotation)) is bool:
+            flags = f"{_flag(name)}/{_flag('no_' + name)}" if declared.default else _flag(name)
+            super().__init__([flags, name], is_flag=True, default=None)
+            return
+        kind = _type_of(annotation)
+        several: dict[str, Any] = {"multiple": True, "callback": _joined} if isinstance(kind, Several) else {}
+        super().__init__([*map(_flag, (*aliases, name)), name], type=kind, required=declared.is_required(), **several)
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        self.help = " ".join((description(self._schema, self._field) or "").split())
+        default = self._schema.model_fields[self._field].get_default()
+        if not self.is_flag and default not in (None, PydanticUndefined):
+            shown = ",".join(map(str, default)) if isinstance(default, list) else default
+            self.help = f"{self.help}  [default: {shown}]".strip()
+        return super().get_help_record(ctx)
 
 
 def options_for(schema: type[BaseModel], without: tuple[str, ...] = ()) -> Iterator[click.Option]:
@@ -123,10 +133,10 @@ def options_for(schema: type[BaseModel], without: tuple[str, ...] = ()) -> Itera
     fields = {name: field for name, field in schema.model_fields.items() if name not in without}
     for name, field in sorted(fields.items(), key=lambda item: not item[1].is_required()):
         if not _is_schema(nested := _bare(field.annotation)):
-            yield option_for(name, field)
+            yield FieldOption(schema, name, name)
             continue
-        for part, inner in nested.model_fields.items():
-            yield option_for(f"{name}{_NESTED}{part}", inner, *([] if part in fields else [part]))
+        for part in nested.model_fields:
+            yield FieldOption(nested, part, f"{name}{_NESTED}{part}", *([] if part in fields else [part]))
 
 
 def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:

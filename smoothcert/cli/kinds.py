@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from smoothcert.cli.fields import SchemaCommand, given_fields, option_for, options_for
+from smoothcert.cli.fields import FieldOption, SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import Output, service_options
 from smoothcert.cli.results import Outputs, deliver, output_options, remark
 from smoothcert.cli.tables import show
@@ -66,7 +66,7 @@ def _request_parameters(schema: type[JobRequest]) -> list[click.Parameter]:
             option.metavar = "FILE,..." if citing[option.name] else "FILE"
         parameters.append(option)
     uploads = upload_options(schema).items()
-    return [*parameters, *(option_for(name, of.schema.model_fields[of.field]) for name, of in uploads)]
+    return [*parameters, *(FieldOption(*option, name) for name, option in uploads)]
 
 
 def command_for(kind: str) -> click.Command:

@@ -1,5 +1,6 @@
 """`smoothcert`. A command's module is imported only when it runs, so that help and the client start at once."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -36,6 +37,14 @@ EXIT_FAILURE, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        # Imports make many objects and little garbage, and scanning them is a tenth of a short command's time.
+        gc.set_threshold(50_000)
+        try:
+            return super().__call__(*arguments, **options)
+        finally:
+            gc.freeze()
+
     def _job_summaries(self) -> dict[str, str]:
         from smoothcert.schemas.kinds import KINDS
 
@@ -74,7 +83,7 @@ class Commands(click.Group):
 
 
 def _leave(error: BaseException, message: str, code: int) -> None:
-    from smoothcert.cli.tables import printable
+    from smoothcert.report.wording import printable
 
     for line in " ".join([message, *getattr(error, "__notes__", [])]).split("\n"):
         click.echo(printable(line), err=True)

@@ -9,15 +9,29 @@ from typing import Any, Protocol
 import click
 
 from smoothcert.cli.options import Output, json_option
-from smoothcert.cli.tables import cell, describe, printable, table, wrapped
+from smoothcert.cli.tables import cell, describe, table, wrapped
 from smoothcert.errors import SmoothcertError
+from smoothcert.report.wording import printable
 from smoothcert.schemas.base import Result
 from smoothcert.schemas.predict import PredictResult
 from smoothcert.schemas.preflight import DryRunResult
 from smoothcert.schemas.saved import SavedJob
 
 FIRST_ROWS = 20
-_DETAILS = ("kind", "notes", "provenance", "preflight", "engine", "certification", "stopping", "recipe", "predictions")
+# Left to --json.
+_DETAILS = (
+    "kind",
+    "notes",
+    "provenance",
+    "preflight",
+    "engine",
+    "certification",
+    "stopping",
+    "recipe",
+    "predictions",
+    "quantile_intervals",
+    "fingerprint",
+)
 
 
 class Done(Protocol):
@@ -88,7 +102,7 @@ def _heading(result: Result) -> str:
     names = ", ".join(source.name for source in result.provenance.files.values())
     settings = [
         f"{name} {cell(request[name], (name,))}"
-        for name in ("noise", "sigma", "norm", "n", "alpha", "confidence", "seed")
+        for name in ("noise", "sigma", "sigmas", "norm", "n", "alpha", "confidence", "seed")
         if request.get(name) is not None and ("sigma" not in request or request["sigma"] or name in ("norm", "seed"))
     ]
     title = f"{request['kind']}, a dry run that passed every check" if request["dry_run"] else request["kind"]

@@ -6,40 +6,32 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from typing import Any
 
 import click
 from pydantic import BaseModel
 
+from smoothcert.report.wording import DOWN, NEAREST, UP, number, percent, printable
+
 # By the words in a figure's name and in those of the records around it. The innermost that says anything decides.
 _UPPER = re.compile(r"ceiling|upper|witness(?!ed)|distance|needed|^wu|^gap|^(latent_|image_)(mean|quantile)|estimate")
 _LOWER = re.compile(r"radius|lower|certificate|fooled|accuracy")
-_PERCENT = re.compile(r"accuracy|^(lower|upper)_bound$|^error$|agreement")
+_PERCENT = re.compile(r"accuracy|^(lower|upper)_bound$|^error$|^converged$|agreement")
 _INDENT = "  "
-
-
-def printable(text: str) -> str:
-    """Users' text stays text: a control character in a name cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _rounding(path: Sequence[str]) -> str:
     for name in reversed(path):
         if _UPPER.search(name):
-            return ROUND_CEILING
+            return UP
         if _LOWER.search(name):
-            return ROUND_FLOOR
-    return ROUND_HALF_EVEN
+            return DOWN
+    return NEAREST
 
 
 def _figure(value: float, path: Sequence[str]) -> str:
-    exact, rounding = Decimal(repr(value)), _rounding(path)
-    if _PERCENT.search(path[-1]) and "witnesses" not in path and 0 <= value <= 1:
-        return f"{(100 * exact).quantize(Decimal('0.1'), rounding)}%"
-    # A rate near 1 is told by its distance from 1, and a large figure keeps its whole part.
-    digits = 3 - (1 - exact).adjusted() if 0.99 < value < 1 else max(4, exact.adjusted() + 1)
-    return f"{float(Context(prec=min(digits, 15), rounding=rounding).create_decimal(exact)):,.15g}"
+    is_share = _PERCENT.search(path[-1]) and "witnesses" not in path and 0 <= value <= 1
+    return (percent if is_share else number)(value, _rounding(path))
 
 
 def cell(value: Any, path: Sequence[str] = ("",)) -> str:
@@ -71,18 +63,18 @@ def _title(name: str) -> str:
     return printable(name.replace("_", " "))
 
 
-def _columns(item: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _columns(item: Any, hidden: Sequence[str], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     if (members := _members(item)) is None:
         yield path, item
         return
     for name, value in members.items():
-        if name not in ("reason", "reasons"):
-            yield from _columns(value, (*path, name))
+        if name not in ("reason", "reasons", *hidden):
+            yield from _columns(value, hidden, (*path, name))
 
 
-def table(items: Sequence[Any], path: tuple[str, ...] = ()) -> list[str]:
+def table(items: Sequence[Any], hidden: Sequence[str] = (), path: tuple[str, ...] = ()) -> list[str]:
     """One line for each item. A nested figure gets a heading of several lines, and an empty column is left out."""
-    rows = [dict(_columns(item)) for item in items]
+    rows = [dict(_columns(item, hidden)) for item in items]
     names = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     height = max((len(name) for name in names), default=0)
     columns = []
@@ -98,7 +90,7 @@ def table(items: Sequence[Any], path: tuple[str, ...] = ()) -> list[str]:
 
 
 def wrapped(text: str, first: str = "") -> list[str]:
-    width = max(min(shutil.get_terminal_size((120, 0)).columns, 120) - 4, len(first) + 30)
+    width = max(min(shutil.get_terminal_size((120, 0)).columns, 120) - 6, len(first) + 30)
     options: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     return textwrap.wrap(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first), **options)
 
@@ -113,14 +105,14 @@ def _describe(
     members: dict[str, Any], reasons: dict[str, str], hidden: Sequence[str], path: tuple[str, ...]
 ) -> list[str]:
     figures, sections = {}, []
-    for name, value in members.items():
+    for name, value in sorted(members.items(), key=lambda member: member[0] != "sigma"):  # It tells levels apart.
         if (inner := _members(value)) is not None:
             inner = {key: one for key, one in inner.items() if key not in hidden}
             lines = _describe(inner, inner.pop("reasons", reasons), hidden, (*path, name))
         elif _is_table(value) and any(_is_table(one) for item in value for one in dict(item).values()):
             lines = [line for item in value for line in ("", *describe(item, hidden, (*path, name)))][1:]
         elif _is_table(value):
-            lines = table(value, (*path, name))
+            lines = table(value, hidden, (*path, name))
         elif isinstance(value, list) and any(isinstance(item, str) and item.endswith(".") for item in value):
             lines = [line for sentence in value for line in wrapped(sentence, "- ")]
         else:

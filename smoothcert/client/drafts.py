@@ -89,7 +89,8 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     """
     if kind not in KINDS:
         raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
-    schema, fields, sources = KINDS[kind].request, dict(fields), {}
+    schema, fields = KINDS[kind].request, dict(fields)
+    sources: dict[str, Any] = {}
     own = dict(fields.pop("file_options", None) or {})
     shared = {option: fields.pop(name) for name, option in upload_options(schema).items() if name in fields}
     for name, is_list in citing_fields(schema).items():

@@ -1,5 +1,6 @@
 """HTTP with retries, and problems as exceptions."""
 
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -61,6 +62,8 @@ class Transport:
             base_url=address,
             headers=headers,
             timeout=httpx2.Timeout(LONG_POLL_SECONDS + 90, connect=10),
+            # Loading the system's certificates is slow. Plain HTTP gets a context that trusts none.
+            verify=address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=address.host not in _LOOPBACK,  # A proxy would call its own loopback.
         )
 

@@ -1,5 +1,6 @@
 """A finished job as one JSON file: what `--save` writes, and what `verify`, `gate`, `compare` and `report` read."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -37,13 +38,13 @@ class SavedJob(Record):
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"The request in this result's provenance is not valid: {error}") from error
 
-    def write(self, path: Path) -> None:
-        path.write_text(self.model_dump_json() + "\n", encoding="utf-8")
+    def write(self, path: str | PathLike[str]) -> None:
+        Path(path).write_text(self.model_dump_json() + "\n", encoding="utf-8")
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: str | PathLike[str]) -> Self:
         try:
-            return cls.model_validate_json(path.read_text(encoding="utf-8-sig", errors="replace"))
+            return cls.model_validate_json(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the file"

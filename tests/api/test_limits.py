@@ -1,4 +1,5 @@
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ def test_json_past_its_limits_is_refused(as_user):
     for depth in (33, 4000):
         assert "json_depth" in problem(http.post("/v1/jobs", content="[" * depth + "]" * depth), 422)
     assert "json_depth" not in problem(http.post("/v1/jobs", content="[" * 32 + "]" * 32), 422)
+
+
+def test_endless_headers_are_cut_off(as_user):
+    http = as_user(None)
+    with socket.create_connection((http.base_url.host, http.base_url.port), timeout=30) as connection:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nCookie: ")
+        with pytest.raises(ConnectionError):
+            connection.sendall(b"a" * 64 * 2**20)
+    assert http.get("/healthz").status_code == 200
 
 
 def test_a_key_with_a_full_queue_is_told_to_wait(as_user):

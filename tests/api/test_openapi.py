@@ -102,6 +102,15 @@ def test_every_kind_has_an_example_that_passes_its_checks():
         KINDS[request["kind"]].request.model_validate(request).check()
 
 
+def test_the_document_explains_fields_and_parameters(http):
+    document = http.get("/openapi.json").json()
+    schemas = document["components"]["schemas"]
+    assert "standard deviation" in schemas["CertifyRequest"]["properties"]["sigma"]["description"]
+    assert "lower confidence bound" in schemas["SweepRow"]["properties"]["p_lower"]["description"]
+    parameters = {one["name"]: one for one in document["paths"]["/v1/models"]["post"]["parameters"]}
+    assert "normaliser" in parameters["normalize"]["description"]
+
+
 def test_the_docs_page_loads_everything_from_the_service(as_user):
     as_user("reader")
     http = as_user(None)

@@ -177,6 +177,7 @@ def test_the_demo_says_where_it_runs(redis, monkeypatch):
 def test_every_command_has_help_and_every_field_an_option():
     for name in (name for section in SECTIONS.values() for name in section):
         assert cli(f"{name} --help").stdout.startswith("Usage:")
+    assert "The draws that choose one input's class. [default: 100]" in " ".join(cli("certify -h").stdout.split())
     for kind, schemas in KINDS.items():
         text = cli(f"{kind} --help").stdout
         for field in schemas.request.model_fields.keys() - {"kind"}:
