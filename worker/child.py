@@ -20,7 +20,7 @@ from smoothcert.errors import LimitError, SmoothcertError
 from smoothcert.store.failures import CrashError, problem_for
 from smoothcert.store.settings import Settings
 from smoothcert.worker.messages import Hello, Order, Reply, Setback, Setup
-from smoothcert.worker.tether import Tethered, high_descriptor, python
+from smoothcert.worker.tether import Tethered, python
 
 COMPUTE = tuple(python("smoothcert.worker.compute"))
 HURRY = signal.SIGUSR1
@@ -36,16 +36,16 @@ class Child:
         self._limits = settings.limits
         self._spare = Path(tempfile.gettempdir(), f"smoothcert-{secrets.token_hex(8)}")
         ours, theirs = socket.socketpair()
-        with theirs:
-            descriptor = high_descriptor(theirs.fileno())
-        setup = Setup(descriptor=descriptor, device=device, threads=threads, spare=str(self._spare))
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # In case it freezes in the middle of a message.
             ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", settings.limits.task_seconds, 0))
         self._pipe = Connection(ours.detach())
-        self._process = Tethered(
-            [*command, setup.model_dump_json()], orphaned="KILL", environment=settings.environment(), keep=[descriptor]
-        )
-        os.close(descriptor)
+        setup = Setup(device=device, threads=threads, spare=str(self._spare))
+        # Idle OpenMP threads otherwise spin for so long that two busy processes slow each other many times over.
+        environment = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"), **settings.environment()}
+        with theirs:
+            self._process = Tethered(
+                [*command, setup.model_dump_json()], orphaned="KILL", environment=environment, hand=theirs.fileno()
+            )
         with suppress(OSError):  # When the host runs out of memory, Linux should pick this process.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("500")
 

@@ -161,7 +161,7 @@ def main() -> None:
     for kind in ("certify", "predict"):
         import_module(f"smoothcert.worker.kinds.{kind}")
     gc.freeze()  # Or each full collection would walk all of torch, for a tenth of a second.
-    answer_orders(setup, compute.hello(), compute.carry_out)
+    answer_orders(compute.hello(), compute.carry_out)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What a supervisor and its compute process say to each other, as JSON over a socket."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -7,12 +8,12 @@ from multiprocessing.connection import Connection
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.problems import Problem
 from smoothcert.store.turns import Gain, Turn
+from smoothcert.worker.tether import HANDED
 
 
 class Setup(Record):
     """The compute process's one argument."""
 
-    descriptor: int
     device: str
     """`auto`, `cpu` or `cuda:N`."""
     threads: int | None
@@ -54,9 +55,10 @@ class Reply(Record):
     """Whether the job's next task should follow at once."""
 
 
-def answer_orders(setup: Setup, hello: Hello, carry_out: Callable[[Order], Reply]) -> None:
+def answer_orders(hello: Hello, carry_out: Callable[[Order], Reply]) -> None:
     """The compute process's loop, until its supervisor has gone."""
-    with Connection(setup.descriptor) as pipe, suppress(EOFError, ConnectionError):
+    os.set_inheritable(HANDED, False)
+    with Connection(HANDED) as pipe, suppress(EOFError, ConnectionError):
         pipe.send_bytes(hello.model_dump_json().encode())
         while True:
             pipe.send_bytes(carry_out(Order.model_validate_json(pipe.recv_bytes())).model_dump_json().encode())

@@ -1,6 +1,5 @@
 """Child processes that cannot outlive their parent, even if it is killed."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -11,7 +10,9 @@ from typing import IO, Literal
 
 # The program takes over the shell's pid. Beside it, a subshell waits for the end of a pipe that only the parent
 # can write to, and then signals their process group. Linux's PDEATHSIG would do, but macOS has no such thing.
-_WATCH = 'exec 9<&0 </dev/null; (read _ <&9; kill -s "$0" 0) & exec "$@" 9<&-'
+# The descriptor to hand on travels as the shell's output, since not every shell can close one above 9.
+_WATCH = 'exec 9<&0 </dev/null; (exec >/dev/null 2>&1; read _ <&9; kill -s "$0" 0) & exec "$@" 3>&1 1>&2 9<&-'
+HANDED = 3
 
 
 def python(module: str, *arguments: str) -> list[str]:
@@ -28,17 +29,16 @@ class Tethered:
         *,
         orphaned: Literal["TERM", "KILL"] = "TERM",
         environment: Mapping[str, str] | None = None,
-        keep: Sequence[int] = (),
+        hand: int = subprocess.DEVNULL,
         output: IO[bytes] | None = None,
     ) -> None:
-        """It inherits the descriptors in `keep`, which must be above 9."""
+        """It finds the descriptor `hand` as number HANDED. What it prints goes to `output`, else standard error."""
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _WATCH, orphaned, *command],
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=hand,
             stderr=output,
             env={**os.environ, **(environment or {})},
-            pass_fds=keep,
             start_new_session=True,
         )
         self.pid = self._process.pid
@@ -57,8 +57,3 @@ class Tethered:
         assert self._process.stdin is not None
         self._process.stdin.close()
         return self._process.wait()
-
-
-def high_descriptor(descriptor: int) -> int:
-    """A copy of a descriptor that a tethered program can inherit."""
-    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)

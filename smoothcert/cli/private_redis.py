@@ -1,7 +1,6 @@
 """A Redis for one data folder: on a Unix socket only, with every write on disk before it is answered."""
 
 import fcntl
-import os
 import shutil
 import tempfile
 import time
@@ -16,7 +15,7 @@ from redis.retry import Retry
 
 from smoothcert.cli.keeper import Keeper
 from smoothcert.errors import ConflictError, SmoothcertError
-from smoothcert.worker.tether import Tethered, high_descriptor
+from smoothcert.worker.tether import Tethered
 
 LONGEST_SOCKET_PATH = 100
 OLDEST_REDIS = (6, 2)
@@ -42,12 +41,10 @@ def redis_program() -> str | None:
 def _locked(path: Path, seconds: float) -> Iterator[int]:
     """A lock that lasts until every process that has inherited its descriptor has ended."""
     with path.open("ab") as file:
-        descriptor = high_descriptor(file.fileno())
-    try:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
@@ -55,9 +52,7 @@ def _locked(path: Path, seconds: float) -> Iterator[int]:
                         f"Another smoothcert is using {path.parent}. Stop it, or choose another --data-dir."
                     ) from None
                 time.sleep(0.05)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        yield file.fileno()
 
 
 def _version(url: str) -> tuple[int, ...] | None:
@@ -97,7 +92,7 @@ def private_redis(data_dir: Path) -> Iterator[tuple[str, Keeper]]:
         command = [program, *(word for name, value in options.items() for word in (f"--{name}", value))]
         keeper = Keeper()
         stack.callback(keeper.stop)
-        keeper.start("redis", lambda: Tethered(command, keep=[lock]))
+        keeper.start("redis", lambda: Tethered(command, hand=lock))
         try:
             keeper.wait_for("redis", lambda: _version(url) is not None)
         except SmoothcertError as error:

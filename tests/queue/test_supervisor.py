@@ -101,6 +101,12 @@ def test_a_compute_process_killed_while_idle_is_not_blamed_on_the_next_job(clust
     assert cluster.store.counters()["retries"] == 0
 
 
+def test_a_compute_process_killed_as_it_starts_is_replaced(cluster):
+    worker = cluster.start()
+    eventually(lambda: compute_process(worker.pid), every=0.001).kill()
+    assert_whole(cluster, cluster.submit(Sleep()), 1)
+
+
 def test_workers_outlive_redis(cluster, path):
     workers = cluster.workers(2)
     id = cluster.submit(Sleep(tasks=20, turns=2, seconds=0.05, journal=str(path)))

@@ -29,7 +29,7 @@ def compute_process(worker_pid):
     """A worker's compute process, or None between two."""
     for child in psutil.Process(worker_pid).children():
         try:
-            if "descriptor" in child.cmdline()[-1]:
+            if "spare" in child.cmdline()[-1]:
                 return child
         except (psutil.NoSuchProcess, IndexError):
             continue

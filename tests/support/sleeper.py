@@ -19,7 +19,7 @@ from smoothcert.store.ledger import Ledger
 from smoothcert.store.settings import Settings
 from smoothcert.store.turns import PLAN, SUMMARY, Gain
 from smoothcert.worker.child import HURRY
-from smoothcert.worker.messages import Hello, Reply, Setup, answer_orders
+from smoothcert.worker.messages import Hello, Reply, answer_orders
 
 RESULT = DryRunResult(preflight=None, estimated_seconds=None).model_dump_json()
 
@@ -70,7 +70,7 @@ def strike(fault, once=None):
         time.sleep(0.01)
 
 
-def compute(setup):
+def compute():
     ledger, hurried = Ledger(Settings.load(), patient=True), threading.Event()
     signal.signal(HURRY, lambda *_: hurried.set())
 
@@ -92,12 +92,12 @@ def compute(setup):
             return Gain(done=turns / request.turns, state=str(turns))
         return Gain(rows={task: row(task, turns)}, done=1)
 
-    answer_orders(setup, Hello(device="cpu", threads=1), lambda order: Reply(outcome=advance(order.turn), threads=1))
+    answer_orders(Hello(device="cpu", threads=1), lambda order: Reply(outcome=advance(order.turn), threads=1))
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        compute(Setup.model_validate_json(sys.argv[1]))
+        compute()
     else:
         from smoothcert.cli.worker import run_worker
 
