@@ -65,6 +65,8 @@ class Context:
     limits: Limits = field(default_factory=Limits)
     deadline: float = math.inf
     """On `time.monotonic`."""
+    cores: int | None = None
+    """All the threads that this worker may use, of which a turn may have been given a share."""
 
     def turn_over(self) -> bool:
         """Whether a task should now hand back its state, so that other jobs get the worker."""

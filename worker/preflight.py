@@ -76,6 +76,7 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
         value_range=list(dataset.value_range),
         fingerprint=dataset.info.fingerprint,
         classes=model.classes,
+        class_names=list(names) if (names := dataset.info.class_names or network.class_names) else None,
         normalization=network.normalization.name,
         inputs_checked=count,
         clean_accuracy=None if labels is None else float((clean == labels).mean()),

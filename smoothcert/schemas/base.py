@@ -18,15 +18,13 @@ Probability = Annotated[float, Field(gt=0, lt=1)]
 class Request(BaseModel):
     """What a user sends. An unknown field is refused, so that a mistyped one cannot run."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Record(BaseModel):
     """What the service answers. An unbounded or undefined figure is null, never infinity."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Citation(NamedTuple):

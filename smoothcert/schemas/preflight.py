@@ -15,6 +15,8 @@ class Preflight(Record):
     fingerprint: str
     """Of the dataset: the same for the same inputs, in any file format."""
     classes: int
+    class_names: list[str] | None = None
+    """By output, where the dataset or the model names them."""
     normalization: str
     inputs_checked: int
     clean_accuracy: float | None = None

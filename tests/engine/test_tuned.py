@@ -266,3 +266,19 @@ def test_the_usual_ways_to_flatten_keep_the_subspace(device, body):
 )
 def test_no_subspace_is_claimed_where_the_start_is_not_affine(device, body):
     assert TunedModel(Flat(body).eval(), torch.randn(8, 12, device=device), "float32").narrowed is None
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_batch_too_large_for_the_gpu_shrinks_and_gives_the_same_votes():
+    device, x, noise = torch.device("cuda"), torch.zeros(SHAPE), make_noise("gaussian", sigma=1, dimension=768)
+    engine = Engine(trained(build("wrn-10-4", SHAPE, 10)), x, noise, device)
+    small, large = (engine.voter(EnginePlan(batch, 1, 1), Streams(noise, 0, device)) for batch in (256, 2**15))
+    span = Span(x, Phase.ESTIMATE, 0, 0, 2**15)
+    expected = small.count([span])
+    torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.get_device_properties(device).total_memory)
+    try:
+        counts = large.count([span])
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert large.batch < 2**15
+    assert np.abs(counts - expected).max() <= 20  # Other kernels may flip near ties.
