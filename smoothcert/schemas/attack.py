@@ -30,7 +30,7 @@ class AttackRequest(SamplingRequest):
     """Between inputs. Latent distances are always ℓ2."""
     clip: bool = True
     """Keep perturbed images within their range. Flat feature vectors are never clipped."""
-    steps: Steps = 30
+    steps: Steps = 20
     """The gradient steps that refine each perturbation."""
     second_model: Id | None = None
     """Look for one perturbation that fools this classifier too."""
@@ -190,6 +190,10 @@ class AttackResult(Result):
     target: Target
     norm: Norm
     inputs: int
+    dimension: int
+    """The numbers in one input."""
+    class_names: list[str] | None = None
+    """By output number, if the model has them."""
     error: float | None
     """The share of inputs whose class is not their label, abstentions included. Null without labels."""
     abstained: int

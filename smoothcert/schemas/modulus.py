@@ -53,9 +53,13 @@ class ModulusRequest(ModulusOptions):
         return sorted(set(self.quantiles or [*QUARTILES, 0.9]))
 
     @property
+    def chosen_confidence(self) -> float:
+        return self.confidence or CONFIDENCE
+
+    @property
     def tail(self) -> float:
         """The most probability that one end of an interval is wrong."""
-        return (1 - (self.confidence or CONFIDENCE)) / 2
+        return (1 - self.chosen_confidence) / 2
 
     def check(self, dimension: int | None = None) -> None:
         from smoothcert.theory.confidence import draws_needed
@@ -64,7 +68,7 @@ class ModulusRequest(ModulusOptions):
         if (self.quantiles or self.confidence) and self.samples < needed:
             raise InputError(
                 f"{self.samples} samples cannot bound the {self.levels[-1]:g} quantile with confidence "
-                f"{self.confidence or CONFIDENCE:g}: samples must be at least {needed}.",
+                f"{self.chosen_confidence:g}: samples must be at least {needed}.",
                 field="samples",
             )
 

@@ -27,6 +27,15 @@ class QuantileBound:
     kappa: float
 
 
+def finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def normalized(distance: float | None, mean_norm: float) -> float | None:
+    """A distance as the paper reports it."""
+    return distance / mean_norm if distance is not None and mean_norm else None
+
+
 def empirical_quantile(values: ArrayLike, *, quantile: float) -> float:
     """The least value with at least this share of the values at or below it. Infinite values stay in."""
     return float(np.quantile(np.asarray(values, np.float64), quantile, method="inverted_cdf"))

@@ -1,0 +1,131 @@
+"""An attack's inputs and classifiers, from a dataset or a generator."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from smoothcert.datasets.arrays import from_arrays
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.options import DataOptions
+from smoothcert.errors import InputError
+from smoothcert.measure.generated import Generator
+from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
+from smoothcert.models.network import Network
+from smoothcert.schemas.attack import AttackRequest
+from smoothcert.schemas.base import Select
+from smoothcert.worker.context import Context
+from smoothcert.worker.searching import (
+    forms_of,
+    function_on,
+    generator_for,
+    kept_with,
+    projection_onto,
+    require_gradients,
+    searchable_generator,
+)
+from smoothcert.worker.smoothed import Pipeline, Smoothed, fitted_to, selected, smoothed_for
+from smoothcert.worker.units import unit_images
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of `dataset` and `generator` is set."""
+
+    dataset: Dataset | None
+    generator: Generator | None
+    indices: range
+    shape: tuple[int, ...]
+    bounds: tuple[float, float] | None
+    """What perturbed inputs are clipped to."""
+    seed: int
+    device: torch.device
+
+    def inputs(self, indices: range, batches: Batches) -> Tensor:
+        if self.generator is not None:
+            return self.generator.images(self.generator.latents(self.seed, indices), batches)
+        assert self.dataset is not None
+        return torch.from_numpy(self.dataset.take(indices)).to(self.device, copy=True)
+
+    def probe(self) -> Tensor:
+        """A few distinct inputs, to check the models on."""
+        first = self.inputs(self.indices[:4], Batches())
+        return torch.cat([first, 0.9 * first[:1] + 0.05])
+
+
+@dataclass(frozen=True)
+class Scene:
+    source: Source
+    classifiers: Forms
+    """From inputs to (rows, classifiers, classes) logits."""
+    classes: int
+    batch: int
+
+
+def source_of(request: AttackRequest, context: Context) -> Source:
+    network, stated = context.resources.model(request.model), request.value_range
+    dataset = generator = None
+    if request.dataset:
+        dataset = fitted_to(context.resources.dataset(request.dataset), network)
+        indices, shape, images = selected(request, dataset), dataset.shape, unit_images(dataset, None, network)
+    else:
+        load = generator_for if request.measured == ["unconstrained"] else searchable_generator
+        generator = load(context.resources.model(str(request.generator)), context.device)
+        indices, shape, (low, high) = request.select.indices(request.samples), generator.shape, generator.value_range
+        images = 0 <= low <= high <= 1 and 3 in (len(shape), len(network.input_shape or ()))
+        if not indices:
+            raise InputError(f"select.start is past the last of {request.samples} samples.", field="select")
+    bounds = (stated[0], stated[1]) if stated else (0.0, 1.0) if images else None
+    return Source(dataset, generator, indices, shape, bounds if request.clip else None, request.entropy, context.device)
+
+
+def scene_of(request: AttackRequest, context: Context) -> Scene:
+    source, model = source_of(request, context), context.resources.model
+    ids = {"model": request.model, "second_model": request.second_model}
+    networks = {field: model(id) for field, id in ids.items() if id}
+    denoiser = model(request.denoiser) if request.denoiser else None
+    onto = model(str(request.generator)) if request.project else None
+    helpers = [network for network in (denoiser, onto) if network]
+
+    def forms(field: str, network: Network, probe: Tensor) -> Forms:
+        if source.generator is not None:
+            function_on(network, source.generator, field)
+        made = forms_of(Pipeline(network, denoiser).function(source.shape), probe, field)
+        require_gradients([network, *helpers], made.tuned, probe, field)
+        return made
+
+    def make() -> tuple[Forms, int, int]:
+        probe = source.probe()
+        each = [forms(field, network, probe) for field, network in networks.items()]
+        counts = [form.plain(probe.clone()).shape[1] for form in each]
+        if counts[0] != counts[-1]:
+            raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
+        before: nn.Module = nn.Identity()
+        batch = batch_for(_stacked(before, [form.tuned for form in each]), probe[:2], math.prod(source.shape))
+        if onto is not None:
+            projection = copy.deepcopy(projection_onto(onto, source.shape)).to(source.device)
+            before, batch = projection, min(batch, projection.batch)
+        plain, tuned = _stacked(before, [form.plain for form in each]), _stacked(before, [form.tuned for form in each])
+        return Forms(plain, tuned), counts[0], batch
+
+    key = ("attack", request.target, source.shape, context.device)
+    return Scene(source, *kept_with([*networks.values(), *helpers], key, make))
+
+
+def _stacked(before: Function, functions: list[Function]) -> Function:
+    def logits(inputs: Tensor) -> Tensor:
+        inputs = before(inputs)
+        # Each gets a copy, since a model may write into its input.
+        return torch.stack([function(inputs.clone()) for function in functions], 1)
+
+    return logits
+
+
+def smoothed_of(request: AttackRequest, model: str, sigma: float, source: Source, context: Context) -> Smoothed:
+    if source.dataset is not None:
+        return smoothed_for(request, model, sigma, source.dataset, context)
+    options = DataOptions(layout="channels_first") if len(source.shape) == 3 else None
+    examples = from_arrays(source.probe().cpu().numpy(), None, options)
+    return smoothed_for(request.model_copy(update={"select": Select()}), model, sigma, examples, context)

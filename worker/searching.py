@@ -1,0 +1,171 @@
+"""What the jobs that search by gradient share: their models, warm and checked, and a task's turns."""
+
+import math
+import time
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from smoothcert.errors import InputError
+from smoothcert.measure.generated import Generator
+from smoothcert.measure.gradients import Batches, Forms, Function, gradient
+from smoothcert.measure.lanes import lane_count
+from smoothcert.measure.notebook import Clock, Notebook, Paused
+from smoothcert.measure.projection import Projection
+from smoothcert.models.engine.checks import agrees, checked_logits
+from smoothcert.models.engine.differentiable import for_gradients
+from smoothcert.models.engine.graphs import private_copy
+from smoothcert.models.network import Network
+from smoothcert.worker.context import Context
+from smoothcert.worker.kind import RowT, Step
+
+Kept = TypeVar("Kept")
+
+_warm: dict[tuple[object, ...], Any] = {}
+_CPU = torch.device("cpu")
+
+
+def kept_with(networks: list[Network], key: tuple[object, ...], make: Callable[[], Kept]) -> Kept:
+    """What `make` gives, kept for as long as all these networks stay warm. It must not hold the networks."""
+    key = (*map(id, networks), *key)
+    if key not in _warm:
+        _warm[key] = make()
+        for network in networks:
+            weakref.finalize(network, _warm.pop, key, None)
+    kept: Kept = _warm[key]
+    return kept
+
+
+def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
+    """A model on the probe's device, once it is seen to be a function of each input alone."""
+    plain = private_copy(function).requires_grad_(False).to(probe.device)
+    try:
+        with torch.no_grad():
+            reference = checked_logits(lambda rows: plain(rows).flatten(1), probe)
+    except InputError as error:
+        raise InputError(
+            f"The {field.replace('_', ' ')} must give finite values, the same on every call and in every batch, and "
+            "this one does not. Look for NaN weights, random steps, and batch norm without running statistics.",
+            field=field,
+        ) from error
+    tuned = for_gradients(function, probe.device)
+    with torch.no_grad():
+        return Forms(plain, tuned if agrees(tuned(probe.clone()).flatten(1), reference) else plain)
+
+
+def require_gradients(networks: list[Network], function: Function, probe: Tensor, field: str) -> None:
+    refusal = InputError(
+        f"This job follows gradients, and none pass through the {field.replace('_', ' ')}. Upload it as a state "
+        "dict, safetensors or a .pt2 file, without rounding, argmax or other steps that have no slope.",
+        field=field,
+    )
+    if not all(network.differentiable for network in networks):
+        raise refusal
+    with torch.enable_grad():
+        points = probe.clone().requires_grad_()
+        values = function(points.clone()).flatten(1)
+        # Unequal weights, since a softmax's outputs have a constant sum.
+        weighted = values * torch.arange(1, values.shape[1] + 1, device=values.device)
+        if not values.requires_grad or not gradient(weighted, points).any():
+            raise refusal
+
+
+def generator_for(network: Network, device: torch.device) -> Generator:
+    def make() -> Generator:
+        if network.input_shape is None:
+            raise InputError(
+                "The generator's latent size is unknown. Export it as a .pt2 file, or load the module with "
+                "from_module(module, options, input_shape=(latent,)).",
+                field="generator",
+            )
+        latent = math.prod(network.input_shape)
+        function = nn.Sequential(nn.Unflatten(1, network.input_shape), network.function(network.input_shape))
+        probe = torch.randn(8, latent, generator=torch.Generator().manual_seed(0)).to(device)
+        forms = forms_of(function.eval(), probe, "generator")
+        with torch.no_grad():
+            images = forms.plain(probe)
+        return Generator(forms, latent, tuple(images.shape[1:]), (float(images.min()), float(images.max())), device)
+
+    return kept_with([network], ("generator", device), make)
+
+
+def searchable_generator(network: Network, device: torch.device) -> Generator:
+    generator = generator_for(network, device)
+    require_gradients([network], generator.forms.tuned, generator.latents(0, range(4)), "generator")
+    return generator
+
+
+def projection_onto(network: Network, shape: tuple[int, ...]) -> Projection:
+    """The first step of Theorem 2's classifier, on the CPU, for inputs of this shape. Copy it before moving it."""
+
+    def make() -> Projection:
+        generator = searchable_generator(network, _CPU)
+        if not same_layout(generator.shape, shape):
+            raise InputError(
+                f"The generator gives shape {generator.shape}, and the inputs have shape {shape}.", field="generator"
+            )
+        assert isinstance(generator.forms.tuned, nn.Module)
+        return Projection(generator.forms.tuned, generator.latent)
+
+    return kept_with([network], ("projection", shape), make)
+
+
+def same_layout(made: tuple[int, ...], given: tuple[int, ...]) -> bool:
+    """Whether two shapes hold the same values in the same order; a grey image may be flattened."""
+    grey = all(len(shape) == 1 or shape[0] == 1 for shape in (made, given))
+    return made == given or (grey and len(made) != len(given) and math.prod(made) == math.prod(given))
+
+
+def function_on(network: Network, generator: Generator, field: str) -> nn.Module:
+    """A classifier as a function of this generator's output."""
+    low, high = generator.value_range
+    if len(generator.shape) == 3 and low >= 0 and high > 16:
+        raise InputError(
+            f"The generator's images run from {low:.4g} to {high:.4g}, and classifiers take them in [0, 1]. "
+            "If they are in 0–255, divide them by 255 in the generator.",
+            field="generator",
+        )
+    try:
+        return network.function(generator.shape)
+    except InputError as error:
+        raise InputError(f"The generator's output does not fit the classifier. {error}", field=field) from error
+
+
+def rows_at_once(batches: Batches, device: torch.device) -> int:
+    """The rows that keep every core busy."""
+    lanes = lane_count(device)
+    return batches.size * (lanes + lanes % 2 if device.type == "cpu" else 1)
+
+
+def seconds_a_step(function: Function, probe: Tensor, batches: Batches) -> float:
+    """For one row, forward and backward."""
+
+    def step(rows: Tensor) -> tuple[Tensor]:
+        rows = rows.clone().requires_grad_()
+        return (gradient(function(rows), rows),)
+
+    rows = probe[torch.arange(rows_at_once(batches, probe.device)) % len(probe)]
+    began = time.perf_counter()
+    batches.map(step, rows)[0].sum().item()
+    return (time.perf_counter() - began) / len(rows)
+
+
+def search_turn(
+    task: int, state: Any, context: Context, work: Callable[[Notebook], dict[int, RowT]], *, units: int, steps: float
+) -> Step[RowT]:
+    """Run `work` from where it last paused. It stands for `units` of progress, and takes about `steps` steps.
+
+    Any saved notebook of a task leads to the same rows, so each turn may write over the last.
+    """
+    name = f"scratch/search-{task}"
+    restored = partial(Notebook.restored, device=context.device, pause=context.turn_over)
+    notebook = Notebook(Clock(context.turn_over)) if state is None else restored(context.resources.read(name))
+    try:
+        return Step(work(notebook), units)
+    except Paused:
+        context.resources.write(name, notebook.saved())
+        return Step(done=units * min(notebook.clock.steps / steps, 0.99), state=notebook.clock.steps)
