@@ -18,6 +18,8 @@ def open_zip(path: Path, limits: Limits) -> zipfile.ZipFile:
         size = path.stat().st_size
         if any(not 0 <= member.header_offset <= size - member.compress_size for member in members):
             raise zipfile.BadZipFile("a member lies outside the archive")
+        if min((member.header_offset for member in members), default=0):
+            raise zipfile.BadZipFile("its index is that of an archive inside it")
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise zipfile.BadZipFile("a member is neither stored nor deflated")
     except BaseException:

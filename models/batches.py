@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from smoothcert.errors import InputError
 from smoothcert.models.probing import trial_inputs
+from smoothcert.models.refusals import mixes_batch
 from smoothcert.models.shapes import Shape
 
 _ROWS = 3
@@ -58,16 +59,13 @@ def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[]
                 continue
             for make in faster:
                 # A wrong guess may raise anything, and vmap warns where it would be slow.
-                with suppress(Exception), warnings.catch_warnings(action="error"):
-                    if _agrees(candidate := make(), x, expected):
+                with suppress(Exception), warnings.catch_warnings(record=True, action="always") as raised:
+                    if _agrees(candidate := make(), x, expected) and not any("vmap" in str(w.message) for w in raised):
                         return candidate
             break
         if _agrees(plain := Regrouped(recorded, batch), x, expected):
             return plain
-    raise InputError(
-        "The model's answer for an input changes with the other inputs in its batch, or from run to run, so it "
-        "cannot be certified. Call model.eval() before exporting it, and use no statistic of the batch."
-    )
+    raise mixes_batch("gave one input different scores in different batches")
 
 
 def _distinct_inputs(shape: Shape, rows: int) -> Tensor:

@@ -11,7 +11,8 @@ from smoothcert.errors import InputError
 from smoothcert.models.load import from_module
 from smoothcert.models.network import Role
 from smoothcert.models.options import LoadOptions
-from smoothcert.models.probing import first_line, trial_inputs
+from smoothcert.models.probing import trial_inputs
+from smoothcert.models.refusals import first_line
 
 
 class Batch(Protocol):

@@ -1,7 +1,8 @@
 """From a user's file or module to a `Network`. A file's content decides its format, and nothing in it is run."""
 
 import copy
-import zipfile
+import math
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,13 +12,15 @@ from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import normalization, probing, save
 from smoothcert.models.archives import open_zip
-from smoothcert.models.checkpoints import torch_file
+from smoothcert.models.checkpoints.files import read_weights
 from smoothcert.models.checkpoints.recognise import recognise
-from smoothcert.models.checkpoints.safetensors_file import read_safetensors
+from smoothcert.models.formats import identify
+from smoothcert.models.huggingface.reader import read_folder
+from smoothcert.models.huggingface.repository import unpack
 from smoothcert.models.network import Network, Normalization
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.pt2.reader import read_pt2
-from smoothcert.models.refusals import needs_export, reading
+from smoothcert.models.refusals import first_line, needing_extra, reading
 from smoothcert.models.shapes import Shape
 from smoothcert.models.weights import require_finite
 
@@ -28,7 +31,16 @@ def load_network(path: Path | str, options: LoadOptions | None = None, limits: L
     """The model in a file, or in a Hugging Face folder. Raises `InputError` for all that it cannot use."""
     options = options or LoadOptions()
     chosen = options.normalization()
-    return _settled(_read(Path(path), options, limits or Limits()), options, chosen)
+    limits = limits or Limits()
+    network = _read(Path(path), options, limits)
+    if options.architecture not in (None, network.architecture, network.architecture.partition("-")[0]):
+        raise InputError(
+            f"The file says itself what it holds ({network.architecture}), so leave out `architecture`.",
+            field="architecture",
+        )
+    for shape in (network.input_shape or (), network.resize.size if network.resize else ()):
+        limits.enforce("image_pixels", math.prod(shape[-2:]), "The size of the model's input")
+    return _settled(network, options, chosen)
 
 
 def from_module(module: nn.Module, options: LoadOptions | None = None, input_shape: Shape | None = None) -> Network:
@@ -39,10 +51,7 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
     options = options or LoadOptions()
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in module._modules:
         module = next(module.children())
-    # Weight and spectral norm leave tensors with a history on their layer, which deepcopy refuses.
-    derived = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
-    module = copy.deepcopy(module, {id(value): value.detach().clone() for value in derived})
-    module = module.to("cpu").float().eval().requires_grad_(False)
+    module = _movable_copy(module).to("cpu").float().eval().requires_grad_(False)
     for name, weight in module.named_parameters():
         require_finite(name, weight)
     for name, buffer in module.named_buffers():
@@ -56,6 +65,25 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
     return _settled(network, options, options.normalization())
 
 
+def _movable_copy(module: nn.Module) -> nn.Module:
+    """Tensors that are plain attributes, as a normaliser's often are, become buffers, and so follow the device."""
+
+    def attributes(root: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
+        found = ((part, name, value) for part in root.modules() for name, value in vars(part).items())
+        return [entry for entry in found if isinstance(entry[2], Tensor)]
+
+    try:  # Weight norm leaves a tensor with a history on its layer, which deepcopy would refuse.
+        module = copy.deepcopy(module, {id(value): value.detach().clone() for _, _, value in attributes(module)})
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The module cannot be copied: {first_line(error)}. Take out what is not the model."
+        ) from error
+    for part, name, value in attributes(module):
+        del vars(part)[name]
+        part.register_buffer(name, value, persistent=False)
+    return module
+
+
 def _latent_shape(generator: nn.Module) -> Shape:
     for layer in generator.modules():
         if isinstance(layer, nn.Linear):
@@ -66,35 +94,30 @@ def _latent_shape(generator: nn.Module) -> Shape:
 
 
 def _read(path: Path, options: LoadOptions, limits: Limits) -> Network:
-    if not path.exists():
-        raise InputError(f"There is no model file at {path}.")
-    with path.open("rb") as file:
-        head = file.read(512)
-    if head.startswith(b"PK"):
-        with reading("model's zip archive"), open_zip(path, limits) as archive:
-            return _read_zip(archive, options, limits)
-    if head[8:9] == b"{" and not any(head[4:8]):
-        weights, metadata = read_safetensors(path, limits)
-        with reading("safetensors file"):
-            if save.METADATA_KEY in metadata:
-                return replace(save.from_record(metadata[save.METADATA_KEY], weights, limits), format="safetensors")
-            return replace(recognise(weights, options.architecture, limits), format="safetensors")
-    if head.startswith(b"\x80"):
-        with reading("checkpoint"):
-            return _from_checkpoint(torch_file.read_legacy(path, limits), options, limits)
-    raise needs_export("The file is in no model format that smoothcert knows.")
-
-
-def _read_zip(archive: zipfile.ZipFile, options: LoadOptions, limits: Limits) -> Network:
-    root = archive.namelist()[0].partition("/")[0] + "/"
-    if root + "archive_format" in archive.namelist():
-        with reading(".pt2 file"):
-            return read_pt2(archive, root, options.role or "classifier", limits)
-    return _from_checkpoint(torch_file.read_zip(archive, root, limits), options, limits)
-
-
-def _from_checkpoint(checkpoint: torch_file.Checkpoint, options: LoadOptions, limits: Limits) -> Network:
-    return replace(recognise(checkpoint.weights, options.architecture, limits, checkpoint.arch), format="state_dict")
+    if path.is_dir():
+        return read_folder(path, limits)
+    role = options.role or "classifier"
+    format, root = identify(path, limits)
+    match format:
+        case "pt2":
+            with reading(".pt2 file"), open_zip(path, limits) as archive:
+                return read_pt2(archive, root, role, limits)
+        case "onnx":
+            with needing_extra("An ONNX model", "onnx"):
+                from smoothcert.models.onnx.reader import read_onnx
+            return read_onnx(path, role, limits)
+        case "huggingface":
+            with tempfile.TemporaryDirectory(prefix="smoothcert-model-") as folder:
+                with reading("model's zip archive"), open_zip(path, limits) as archive:
+                    unpack(archive, root, Path(folder), limits)
+                return read_folder(Path(folder), limits)
+    checkpoint = read_weights(path, limits)
+    with reading("checkpoint"):
+        if save.METADATA_KEY in checkpoint.metadata:
+            network = save.from_record(checkpoint.metadata[save.METADATA_KEY], checkpoint.weights, limits)
+        else:
+            network = recognise(checkpoint.weights, options.architecture, limits, checkpoint.metadata.get("arch"))
+    return replace(network, format="safetensors" if format == "safetensors" else "state_dict")
 
 
 def _settled(network: Network, options: LoadOptions, chosen: Normalization | None) -> Network:

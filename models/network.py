@@ -52,6 +52,13 @@ class Resize:
     """None scales straight to `size`, with no crop."""
     interpolation: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
 
+    def __post_init__(self) -> None:
+        edge = min(self.size) if self.shortest_edge is None else self.shortest_edge
+        if not all(type(side) is int and 0 < side < 2**15 for side in (*self.size, edge)):
+            raise InputError("The model's image size is not a whole number of pixels from 1 to 32,767.")
+        if self.interpolation not in ("nearest", "bilinear", "bicubic"):
+            raise InputError("The model asks for a way to resize other than nearest, bilinear or bicubic.")
+
 
 @dataclass(frozen=True)
 class Network:
@@ -92,6 +99,8 @@ class Network:
                 return nn.Sequential(*self._layers(shape, wanted)).eval()
             except MisfitError as failure:
                 failures.append(failure)
+        if shape == self.input_shape:
+            raise InputError(f"The {self.role} ({self.architecture}) cannot be used: {failures[0]}.")
         takes = "" if self.input_shape is None else f", which takes {self.input_shape}"
         raise InputError(
             f"Inputs of shape {shape} do not fit the {self.role} ({self.architecture}){takes}: {failures[0]}."

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from smoothcert.errors import InputError
 from smoothcert.models.layers import Copy, Pick, Reshape, Threshold
+from smoothcert.models.refusals import first_line
 from smoothcert.models.shapes import Shape
 
 _ROWS = 2
@@ -21,10 +22,6 @@ def trial_inputs(shape: Shape, rows: int, *, normal: bool = False) -> Tensor:
     """The same inputs every time: uniform in [0, 1], or standard normal."""
     draw = torch.randn if normal else torch.rand
     return draw((rows, *shape), generator=torch.Generator().manual_seed(0))
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def _call(module: nn.Module, x: Tensor) -> Any:
@@ -78,7 +75,9 @@ def as_logits(layers: list[nn.Module], shape: Shape, output: Shape) -> list[nn.M
     """The layers that make (N, classes) logits, with two classes or more, of what `layers` give."""
     sizes = [size for size in output if size != 1]
     if len(sizes) > 1 or 0 in sizes:
-        raise MisfitError(f"it gives shape {output} for each input, where a classifier gives one score for each class")
+        raise MisfitError(
+            f"it gives shape {output} for each input, not one score for each class (is its role generator or denoiser?)"
+        )
     flatten: list[nn.Module] = [] if len(output) == 1 else [Reshape((sizes[0] if sizes else 1,))]
     return flatten if sizes else [*flatten, Threshold(_decision_level(layers, shape))]
 

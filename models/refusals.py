@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from smoothcert.errors import InputError
-from smoothcert.models.probing import first_line
 
 EXPORT_LINES = """\
     example = torch.rand(2, 3, 32, 32)  # two inputs, in your model's shape
@@ -31,14 +30,37 @@ _DAMAGE = (
 )
 
 
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
 def needs_export(cause: str, first_lines: str = "") -> InputError:
     """`cause`, then the lines that write a .pt2; `first_lines` are those that give `model`."""
     lines = "".join(f"    {line}\n" for line in first_lines.splitlines())
     return InputError(f"{cause} Export the model where its code is, and use model.pt2:\n{lines}{EXPORT_LINES}")
 
 
-def needs_extra(what: str, extra: str) -> InputError:
-    return InputError(f"{what} needs an extra where the model runs: pip install 'smoothcert[{extra}]'.")
+@contextmanager
+def needing_extra(what: str, extra: str) -> Iterator[None]:
+    """Around the import of a library that one of the extras installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{what} needs {error.name}. Install it with: pip install 'smoothcert[{extra}]'") from error
+
+
+def mixes_batch(how: str) -> InputError:
+    return InputError(
+        f"The model {how}, so its answer for an input depends on the other inputs in its batch, and it cannot be "
+        "certified. Call model.eval() before exporting it, and take statistics for each input alone."
+    )
+
+
+def random_model(operator: str) -> InputError:
+    return InputError(
+        f"The model draws random numbers ({operator}), so it is no function of its input. Call model.eval() before "
+        "exporting it, and take out any layer that adds noise: smoothcert adds the noise itself."
+    )
 
 
 def require_one_float_input(types: Mapping[str, str]) -> None:

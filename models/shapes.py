@@ -59,6 +59,6 @@ def readings(shape: Shape) -> list[Shape]:
     if len(shape) == 2:
         shapes += [(1, *shape), (*shape, 1)]
     shapes += [(size,), (size, 1), (size, 1, 1)]
-    if len(shape) == 1 and side * side == size:
+    if len(_squeezed(shape)) == 1 and side * side == size:
         shapes += [(1, side, side), (side, side, 1), (side, side)]
     return [other for other in dict.fromkeys(shapes) if other and relayout(shape, other) is not None]

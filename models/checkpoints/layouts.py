@@ -6,7 +6,7 @@ A proposal is only a guess from a few keys. It counts once every key and shape h
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from smoothcert.models.architectures.blocks import Bottleneck
 from smoothcert.models.architectures.catalog import Blueprint
@@ -145,6 +145,8 @@ def named(name: str, shapes: Shapes) -> Iterator[Proposal]:
     for proposal in published(shapes):
         if name in (proposal.blueprint.name, proposal.blueprint.name.partition("-")[0]):
             yield proposal
+        elif name.rstrip("-0123456789") == proposal.blueprint.name.rstrip("-0123456789"):
+            yield replace(proposal, blueprint=replace(proposal.blueprint, name=name))
     if kernels and matrices:
         channels, classes = shapes.get("conv1.weight", shapes[kernels[0]])[1:2], shapes[matrices[-1]][0]
         for side in (64, 32, 28) if name == "fawzi_lenet" else (32, 28, 64):

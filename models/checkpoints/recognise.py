@@ -23,6 +23,8 @@ _WRAPPERS = ("module", "_orig_mod")
 """What DataParallel and torch.compile put into keys."""
 _NORMALISER_KEYS = (("mean", "std"), ("means", "sds"), ("means", "stds"), ("mu", "sigma"))
 _COUNTER = "num_batches_tracked"
+_UNREAD = re.compile(rf"{_COUNTER}$|^(criterion|loss|loss_fn)\.(pos_)?weight$")
+"""What a forward pass never reads: batch norm's counter, and the class weights of a Lightning module's loss."""
 
 
 class MismatchError(Exception):
@@ -33,7 +35,7 @@ def recognise(weights: Weights, architecture: str | None, limits: Limits, arch: 
     """The network in a published layout, or in the `architecture` that the user named. `arch` is the file's word."""
     if architecture is not None:
         catalog.role_of(architecture)
-    bare, stated = _without_normaliser({key: value for key, value in weights.items() if not key.endswith(_COUNTER)})
+    bare, stated = _without_normaliser({key: value for key, value in weights.items() if not _UNREAD.search(key)})
     misses = []
     for keys in _unprefixed(list(bare)):
         shapes = {short: tuple(bare[key].shape) for key, short in keys.items()}
@@ -57,7 +59,7 @@ def recognise(weights: Weights, architecture: str | None, limits: Limits, arch: 
 def _require_agreement(arch: str | None, found: str) -> None:
     """A variant with other activations or strides has the same keys; the name in the file may give it away."""
     variants = "gelu|silu|swish|mish|elu|leaky|softplus|tanh|preact|blur"
-    if arch is not None and re.search(rf"(?<![a-z])({variants})(?!u)", arch.lower()):
+    if arch is not None and re.search(rf"(?<![a-z])({variants})", arch.lower()):
         raise needs_export(f"The checkpoint has the keys of {found}, but calls itself {arch[:100]!r}.")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from smoothcert.models.refusals import needs_export
 from smoothcert.models.weights import enforce_total, strided
 from smoothcert.pickles import Call, read_pickle
 
-LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 
 _STORAGES = {
     "Float": torch.float32,
@@ -37,15 +38,14 @@ _STORAGES = {
 }
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
 _PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net", "model_state", "network", "weights")
-_GENERATOR_KEYS = ("generator", "netG", "G", "generator_state_dict", "netG_state_dict", "G_state_dict")
+_NOT_THE_MODEL = re.compile(r"discriminator|critic|criterion|loss|optim|^(net_?)?d(_|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     weights: dict[str, Tensor]
-    arch: str | None = None
-    """What the file calls its architecture, as Cohen's do."""
+    metadata: dict[str, str]
+    """The text saved beside them, such as the `arch` of Cohen's checkpoints."""
 
 
 def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits) -> Checkpoint:
@@ -60,10 +60,13 @@ def read_legacy(path: Path, limits: Limits) -> Checkpoint:
     """Five pickles (a magic number, a version, the machine, the object, its storages' keys), then the storages."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         head = io.BytesIO(data[: limits.json_bytes])
-        if read_pickle(head) != LEGACY_MAGIC:
-            raise needs_export("The file is a plain pickle, which runs code when it is opened, so it is refused.")
+        if LEGACY_MAGIC not in data[:32]:
+            raise needs_export(
+                "The file is a plain pickle, which runs code when it is opened, so it is refused. "
+                "For a scikit-learn model, convert it with skl2onnx.to_onnx(model, x, options={'zipmap': False})."
+            )
         references: list[Call] = []
-        _, _, saved, keys = (read_pickle(head, references) for _ in range(4))
+        _, _, _, saved, keys = (read_pickle(head, references) for _ in range(5))
         storages = (_storage(reference) for reference in references if reference.arguments[0] == "storage")
         sizes = {key: dtype.itemsize for key, dtype in storages}
         places, position = {}, head.tell()
@@ -102,7 +105,8 @@ def _entries(value: Any) -> dict[str, Any]:
 
 def _is_state_dict(value: Any) -> bool:
     entries = _entries(value)
-    return any(_tensor_arguments(item) is not None for key, item in entries.items() if key.endswith("weight"))
+    tensors = [key for key, item in entries.items() if _tensor_arguments(item) is not None]
+    return 2 * len(tensors) > len(entries) and any("weight" in key for key in tensors)
 
 
 def _is_module(value: Any) -> bool:
@@ -112,10 +116,9 @@ def _is_module(value: Any) -> bool:
 def _state_dict(saved: Any) -> dict[str, Any]:
     level = {"": saved}
     for _ in range(3):
-        found = {key: value for key, value in level.items() if _is_state_dict(value)}
-        usual = [key for key in (*_USUAL_KEYS, *_GENERATOR_KEYS) if key in found]
-        if usual or len(found) == 1:
-            return _entries(found[usual[0] if usual else next(iter(found))])
+        found = {key: value for key, value in level.items() if _is_state_dict(value) and not _NOT_THE_MODEL.search(key)}
+        if len(found) == 1:
+            return _entries(*found.values())
         if found:
             raise InputError(
                 f"The checkpoint holds several sets of weights ({', '.join(found)[:300]}). Save the one you mean: "
@@ -126,7 +129,8 @@ def _state_dict(saved: Any) -> dict[str, Any]:
                 f"The file is a pickled module ({modules[0].path[:100]}), which runs code when it is opened.",
                 'model = torch.load("your_file.pt", weights_only=False)  # only if you trust the file',
             )
-        level = {key: item for value in list(level.values())[:100] for key, item in _entries(value).items()}
+        below = {id(item): (key, item) for value in level.values() for key, item in _entries(value).items()}
+        level = dict(below.values())
     raise needs_export("The file is from torch.save, but holds no state dict. Is it a dataset?")
 
 
@@ -154,5 +158,4 @@ def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits) -> Che
         key, dtype = _storage(reference)
         view = reference.arguments[5:6]  # Before torch 0.4, a storage could be a part of another.
         weights[name] = strided(storage(key), dtype, size, stride, offset + (view[0][1] if any(view) else 0))
-    arch = _entries(saved).get("arch")
-    return Checkpoint(weights, arch if isinstance(arch, str) else None)
+    return Checkpoint(weights, {key: value for key, value in _entries(saved).items() if isinstance(value, str)})

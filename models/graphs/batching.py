@@ -6,27 +6,43 @@ result against the original.
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
 from smoothcert.limits import Limits
 from smoothcert.models.graphs.values import Arguments, Tracer, Value, ancestry, aten, leaves, mapped, shape_of
+from smoothcert.models.refusals import mixes_batch
 from smoothcert.models.shapes import Shape
 
 _RESHAPES = (aten.reshape, aten.unflatten, aten.squeeze)
+_REDUCTIONS = (
+    *(aten.all, aten.amax, aten.amin, aten.aminmax, aten.any, aten.linalg_vector_norm, aten.logsumexp, aten.max),
+    *(aten.mean, aten.median, aten.min, aten.norm, aten.prod, aten.std, aten.sum, aten.var, aten.var_mean),
+)
 _JOINS = (aten.cat, aten.stack)
 _RECURRENT = (aten.lstm, aten.gru, aten.rnn_relu, aten.rnn_tanh)
 
 
-def free_batch(result: Value, limits: Limits) -> Value:
-    """The same graph for any batch size. Raises what torch raises if a guess leads to shapes that do not fit."""
+def free_batch(result: Value, limits: Limits, *, symbolic: bool = False) -> Value | None:
+    """The same graph for any batch size, or None if no way was found. A `symbolic` one reads its sizes already.
+
+    A graph that sums over a batch of several is refused here, as trial inputs might not show the effect.
+    """
     source, *steps = ancestry(result)
-    freeing = _Freeing(source, limits)
-    for step in steps:
-        freeing.add(step)
-    freed: Value = freeing.new[result]
-    return freed
+    try:
+        freeing = _Freeing(source, limits, symbolic)
+        for step in steps:
+            freeing.add(step)
+            if freeing.reduces_batch(step):
+                break
+        else:
+            return result if symbolic else cast(Value, freeing.new[result])
+    except Exception:  # After a wrong guess the shapes do not fit, and torch may raise anything.
+        return None
+    if freeing.batch > 1:
+        raise mixes_batch(f"takes {step.operator} over the whole batch")
+    return None
 
 
 def batch_axis_after_reshape(shape: Shape, outer: int, batch: int) -> int:
@@ -45,7 +61,8 @@ def batch_axis_after_reshape(shape: Shape, outer: int, batch: int) -> int:
 
 
 class _Freeing:
-    def __init__(self, source: Value, limits: Limits) -> None:
+    def __init__(self, source: Value, limits: Limits, symbolic: bool) -> None:
+        self.symbolic = symbolic
         self.batch, *shape = shape_of(source)
         self.trace = Tracer((2 if self.batch == 3 else 3, *shape), limits)
         self.new: dict[Value, Any] = {source: self.trace.input}
@@ -58,11 +75,17 @@ class _Freeing:
         pairs = zip(shape_of(operand), shape_of(self.new[operand]), strict=True)
         return next((axis for axis, (old, new) in enumerate(pairs) if old != new), None)
 
+    def reduces_batch(self, step: Value) -> bool:
+        if getattr(step.operator, "overloadpacket", None) not in _REDUCTIONS:
+            return False
+        old, new = (next(leaves(value.example)).shape for value in (step, self.new[step]))
+        return old == new and self.axis(step.arguments["self"]) is not None
+
     def add(self, step: Value) -> None:
         assert step.operator is not None
         arguments = mapped(step.arguments, lambda leaf: self.new[leaf] if isinstance(leaf, Value) else leaf)
         found = [(leaf, axis) for leaf in leaves(step.arguments) if (axis := self.axis(leaf)) is not None]
-        if not found:
+        if self.symbolic or not found:
             self.new[step] = self.trace.apply(step.operator, arguments)
             return
         lead, axis = found[0]

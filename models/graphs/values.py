@@ -103,6 +103,16 @@ def _on_meta(leaf: Any) -> Any:
     return example(leaf)
 
 
+def _steps(operator: Operator, arguments: Arguments) -> int:
+    """How many operators this one counts as: some make a tensor, or take a step, for each place along an axis."""
+    if "hx" in arguments and "batch_first" in arguments:
+        return int(shape_of(arguments["input"])[bool(arguments["batch_first"])])
+    if operator is aten.unbind.int or "split_size" in arguments:
+        size = example(arguments.get("split_size", 1))
+        return shape_of(arguments["self"])[arguments["dim"]] // max(size, 1) if isinstance(size, int) else 1
+    return max(int(example(arguments.get("chunks", arguments.get("sections", 1)))), 1)
+
+
 class Tracer:
     def __init__(self, shape: Shape, limits: Limits) -> None:
         """`shape` is the example input's, with its batch."""
@@ -115,7 +125,7 @@ class Tracer:
         return self.apply(operator, bind(operator, positional, named))
 
     def apply(self, operator: Operator, arguments: Arguments) -> Any:
-        self.operators += 1
+        self.operators += _steps(operator, arguments)
         self.limits.enforce("graph_nodes", self.operators, "The number of operators in the model")
         if any(isinstance(leaf, Value) for leaf in leaves(arguments)):
             return Value(operator, arguments, self._sized(_evaluate(operator, arguments, _on_meta), operator))

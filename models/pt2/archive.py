@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.archives import json_object, read_member
 from smoothcert.models.refusals import needs_export
@@ -43,10 +42,6 @@ class Program:
     """The floating types that the parameters had in the file."""
 
 
-def too_old() -> InputError:
-    return needs_export("The .pt2 file is from a torch older than 2.9, which pickled its weights. Upgrade torch.")
-
-
 def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program:
     """`root` is the archive's top folder, with its slash."""
 
@@ -58,8 +53,6 @@ def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program
     if len(models) != 1:
         kind = f"{len(models)} programs" if models else "no exported program (AOTInductor's compiled code is not run)"
         raise needs_export(f"The .pt2 file holds {kind}, where it must hold one.")
-    if f"data/weights/{models[0]}.pt" in names:
-        raise too_old()
     if read_member(archive, f"{root}byteorder", limits) != b"little":
         raise needs_export("The .pt2 file was not saved on a little-endian machine.")
     description = document(f"models/{models[0]}.json")

@@ -75,7 +75,7 @@ class Interpreter:
     def _scope(self, node: Json) -> None:
         """`with torch.no_grad()` or `torch.autocast`: the body is run as if it stood outside."""
         arguments = [named["arg"] for named in node["inputs"]]
-        position = next(position for position, argument in enumerate([*arguments, None]) if "as_graph" in argument)
+        position = ["as_graph" in argument for argument in arguments].index(True)
         body = arguments[position]["as_graph"]["graph"]
         inner = Interpreter(self.trace, self.widened)
         inner._name(body["inputs"], [self.operand(argument) for argument in arguments[position + 1 :]])

@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 
 from smoothcert.errors import InputError
 from smoothcert.models.graphs.values import Operator, aten
+from smoothcert.models.refusals import random_model
 
 _ELEMENTWISE = """
     abs absolute acos acosh add addcdiv addcmul angle arccos arcsin arctan asin asinh atan atan2 atanh bitwise_and
@@ -117,10 +118,7 @@ def _signature(form: OpOverload) -> list[tuple[str, str]]:
 def _refusal(target: str) -> InputError:
     name = target.removeprefix("torch.ops.")[:100]
     if name.removeprefix("aten.").startswith(_RANDOM):
-        return InputError(
-            f"The model draws random numbers ({name}), so it is no function of its input. Call model.eval() before "
-            "exporting it, and take out any layer that adds noise: smoothcert adds the noise itself."
-        )
+        return random_model(name)
     return InputError(
         f"The model uses the operator {name!r}, which is not among those that smoothcert runs. These lines may break "
         "it into simpler ones:\n"

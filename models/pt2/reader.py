@@ -42,10 +42,9 @@ def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) ->
     interpreter.names[names[0]] = View.whole(interpreter.trace.input)
     result = _result(program, interpreter)
     recorded = to_module(result)
-    faster: list[Callable[[], nn.Module]] = [
-        (lambda: recorded) if "as_expr" in sizes[0] else (lambda: to_module(free_batch(result, limits))),
-        lambda: Regrouped(recorded, shape[0], at_once=True),
-    ]
+    faster: list[Callable[[], nn.Module]] = [lambda: Regrouped(recorded, shape[0], at_once=True)]
+    if (freed := free_batch(result, limits, symbolic="as_expr" in sizes[0])) is not None:
+        faster.insert(0, lambda: recorded if freed is result else to_module(freed))
     module = at_any_batch(recorded, shape, faster)
     admits = _free_sizes(program.description, sizes[1:]) if not isinstance(module, Regrouped) else None
     return network_taking(shape[1:], module, role, "pt2", admits)
@@ -86,8 +85,12 @@ def _output_names(module: Json, count: int) -> list[str]:
 
 def _free_sizes(description: Json, sizes: list[Json]) -> Callable[[Shape], bool] | None:
     """Which other sizes of input the graph holds for, where plain ranges say so. The text is matched, never run."""
-    if description.get("guards_code") or all("as_int" in size for size in sizes):
+    if all("as_int" in size for size in sizes):
         return None
+    for guard in description.get("guards_code") or []:
+        equal = re.fullmatch(r"L\S+\.size\(\)\[([1-9])\] == L\S+\.size\(\)\[([1-9])\]", guard)
+        if not equal or sizes[int(equal[1]) - 1] != sizes[int(equal[2]) - 1]:
+            return None
     axes: list[tuple[str | None, float, float]] = []
     for size in sizes:
         if "as_int" in size:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from smoothcert.errors import InputError
 from smoothcert.models.graphs.values import INPUT_DEVICE, Arguments, Tracer, Value, aten, example
+from smoothcert.models.refusals import mixes_batch
 
 Rule = Callable[[Tracer, Arguments], Any]
 
@@ -68,10 +68,7 @@ def _filled(value: float | None) -> Rule:
 
 def _batch_norm(trace: Tracer, arguments: Arguments) -> Any:
     if arguments.get("running_mean") is None or arguments.get("running_var") is None:
-        raise InputError(
-            "The model has a batch norm without running statistics, so its answer for an input depends on the other "
-            "inputs in its batch. Train it with track_running_stats=True."
-        )
+        raise mixes_batch("has a batch norm without running statistics")
     operands = (arguments[name] for name in ("input", "weight", "bias", "running_mean", "running_var"))
     return trace(aten.batch_norm.default, *operands, False, 0.0, arguments["eps"], True)
 
@@ -104,7 +101,7 @@ def _group_norm(trace: Tracer, arguments: Arguments) -> Any:
 
 def _item(trace: Tracer, arguments: Arguments) -> Any:
     if isinstance(arguments["self"], Value):
-        raise InputError("The model calls .item() on a value that depends on its input, which mixes a batch's inputs.")
+        raise mixes_batch("calls .item() on a value that it computes from the batch")
     return trace.apply(aten.item.default, arguments)
 
 

@@ -1,6 +1,7 @@
 """Small modules of many kinds, as users would write them, and the files that torch makes of them."""
 
 import warnings
+import zipfile
 
 import torch
 from torch import nn
@@ -190,3 +191,21 @@ def save_pt2(module, shape, path, *, batch=2, dynamic=None, decompose=False, dty
         program = torch.export.export(module, (inputs(shape, batch).to(dtype),), dynamic_shapes=free)
         torch.export.save(program.run_decompositions() if decompose else program, path)
     return path
+
+
+def save_onnx(module, shape, path, *, batch=1, dynamic=False, opset=17):
+    axes = {"x": {0: "batch"}} if dynamic else None
+    with warnings.catch_warnings(action="ignore"):
+        example = (inputs(shape, batch),)
+        torch.onnx.export(
+            module, example, path, dynamo=False, opset_version=opset, input_names=["x"], dynamic_axes=axes
+        )
+    return path
+
+
+def rewritten(path, target, change):
+    """A copy of a zip, with `change(name, data)` in place of each member's data."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return target

@@ -1,0 +1,65 @@
+"""A Hugging Face model folder as a network."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.huggingface import preprocessing, repository, resnets
+from smoothcert.models.network import Network
+from smoothcert.models.refusals import needing_extra, needs_export, reading
+
+Settings = Mapping[str, Any]
+
+
+def read_folder(folder: Path, limits: Limits) -> Network:
+    if not (folder / repository.CONFIG).is_file():
+        raise InputError(
+            f"The folder has no {repository.CONFIG}, so it is no Hugging Face model. Give the model's file."
+        )
+    with reading("Hugging Face model"):
+        config = repository.settings(folder, repository.CONFIG, limits)
+        if "auto_map" in config:
+            raise needs_export("The model brings code of its own (auto_map in config.json), which is never run.")
+        if "architecture" not in config and "model_type" not in config:
+            raise needs_export("The config.json is neither timm's nor Transformers': it names no architecture.")
+        weights = repository.weights(folder, limits)
+        if "architecture" in config:
+            network = _timm(config, weights, limits)
+        else:
+            processor = repository.settings(folder, repository.PREPROCESSOR, limits)
+            network = _transformers(config, processor, weights, limits)
+        return replace(network, format="huggingface", class_names=_class_names(config))
+
+
+def _timm(config: Settings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+    settings = config.get("pretrained_cfg", config)
+    resize = preprocessing.timm_resize(settings)
+    network = resnets.timm_resnet(config, weights, resize.size, limits)
+    return replace(network, resize=resize, normalization=preprocessing.timm_normalization(settings))
+
+
+def _transformers(config: Settings, processor: Settings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+    resize = preprocessing.transformers_resize(processor, config.get("image_size"))
+    network = resnets.transformers_resnet(config, weights, resize.size, limits)
+    if network is None:
+        with needing_extra("A Transformers model other than a plain ResNet", "huggingface"):
+            from smoothcert.models.huggingface import library
+        model = library.build(config, weights, limits)
+        module = library.Logits(model, blue_first=bool(processor.get("do_flip_channel_order"))).eval()
+        network = Network(
+            module, "classifier", type(model).__name__, (int(config.get("num_channels", 3)), *resize.size)
+        )
+    return replace(network, resize=resize, normalization=preprocessing.transformers_normalization(processor))
+
+
+def _class_names(config: Settings) -> tuple[str, ...] | None:
+    names = config.get("id2label") or config.get("label_names") or []
+    if isinstance(names, dict):
+        names = [names.get(str(number), number) for number in range(len(names))]
+    names = tuple(map(str, names))
+    return None if all(name == f"LABEL_{number}" for number, name in enumerate(names)) else names

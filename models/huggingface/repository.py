@@ -1,0 +1,51 @@
+"""The files of a model repository, from a folder or from a zip of one."""
+
+import shutil
+import zipfile
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from torch import Tensor
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.archives import json_object
+from smoothcert.models.checkpoints.files import read_weights
+
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+_WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin")
+"""In order of preference."""
+
+
+def _weight_files(names: list[str]) -> list[str]:
+    for pattern in _WEIGHTS:
+        if found := sorted(name for name in names if PurePosixPath(name).match(pattern)):
+            return found
+    raise InputError(f"The model's folder has a {CONFIG}, but no weights: model.safetensors or pytorch_model.bin.")
+
+
+def unpack(archive: zipfile.ZipFile, root: str, folder: Path, limits: Limits) -> None:
+    """Write out just the files that are read, under their bare names."""
+    paths = {PurePosixPath(member.filename): member for member in archive.infolist()}
+    members = {path.name: member for path, member in paths.items() if path.parent == PurePosixPath(root)}
+    names = [*_weight_files(list(members)), *members.keys() & {CONFIG, PREPROCESSOR}]
+    limits.enforce("tensor_bytes", sum(members[name].file_size for name in names), "The model's unpacked size")
+    for name in names:
+        with archive.open(members[name]) as packed, (folder / name[-100:]).open("wb") as file:
+            shutil.copyfileobj(packed, file)
+
+
+def settings(folder: Path, name: str, limits: Limits) -> dict[str, Any]:
+    """One of the JSON files, or nothing if it is absent."""
+    if not (folder / name).is_file():
+        return {}
+    with (folder / name).open("rb") as file:
+        return json_object(file.read(limits.json_bytes + 1), name, limits)
+
+
+def weights(folder: Path, limits: Limits) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for name in _weight_files([path.name for path in folder.iterdir()]):
+        tensors |= read_weights(folder / name, limits).weights
+        limits.enforce("tensor_bytes", sum(4 * tensor.numel() for tensor in tensors.values()), "The weights' size")
+    return tensors

@@ -1,0 +1,1 @@
+"""ONNX files: translated to torch where their operators allow, and run by onnxruntime where not."""
