@@ -284,3 +284,18 @@ def test_what_cannot_be_trained_fails_with_its_cause(arguments, field, words):
 def test_a_request_that_contradicts_itself_is_refused(fields, words):
     with pytest.raises(ValidationError, match=words):
         TrainRequest(**{"dataset": "d", "architecture": "lenet", **fields})
+
+
+def test_the_weights_do_not_depend_on_a_turns_share_of_the_cores():
+    request = TrainRequest(dataset="d", architecture="cifar_resnet8", seed=0, epochs=1, batch_size=90)
+    before, checkpoints = torch.get_num_threads(), []
+    try:
+        for share in (1, 2):
+            resources = LocalResources({"d": from_arrays(*DATA)}, {})
+            context = Context(resources, torch.device("cpu"), cores=2)
+            torch.set_num_threads(share)
+            KIND.run(request, KIND.plan(request, context), 0, None, context)
+            checkpoints.append(resources.files)
+    finally:
+        torch.set_num_threads(before)
+    assert checkpoints[0] == checkpoints[1]

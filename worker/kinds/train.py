@@ -72,6 +72,9 @@ def plan(request: TrainRequest, context: Context) -> TrainPlan:
 
 
 def run(request: TrainRequest, plan: TrainPlan, task: int, state: Any, context: Context) -> Step[TrainRow]:
+    if context.cores:
+        # Sums round by how they are split among threads, so the weights would depend on what else was running.
+        torch.set_num_threads(context.cores)
     turn = Turn.model_validate(state or {})
     current = _run_at(turn.position, request, plan, context)
     trainer = current.trainer
