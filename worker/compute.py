@@ -113,7 +113,9 @@ class Compute:
     def _advance(self, turn: Turn) -> Gain:
         owner, request = self._job(turn.id)
         resources = StoredResources(self._warm, owner, turn)
-        context = HurriedContext(resources, self._device, self._store.settings.limits, self._deadline, self.hurry)
+        context = HurriedContext(
+            resources, self._device, self._store.settings.limits, self._deadline, cores=self._cores, hurry=self.hurry
+        )
         if turn.task == PLAN:
             for cited in request.citations():
                 self._store.jobs.inspected(owner, cited)
