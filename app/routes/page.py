@@ -1,0 +1,52 @@
+"""The web page: static files that call the API."""
+
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+
+from fastapi import APIRouter, Response
+from redis import RedisError
+
+from smoothcert.app.dependencies import StoreDep
+from smoothcert.errors import NotFoundError
+from smoothcert.report.html_file import style_hash, style_sheet
+
+router = APIRouter(include_in_schema=False)
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@cache
+def _files() -> dict[str, str]:
+    static = files("smoothcert.app").joinpath("static").iterdir()
+    own = {file.name: file.read_text(encoding="utf-8") for file in static if _form(file.name) in _MEDIA_TYPES}
+    return own | {"report.css": style_sheet()}
+
+
+def _form(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _answer(name: str, text: str) -> Response:
+    # The hash admits the style sheet inside a report, which the page parses in order to show it.
+    policy = (
+        f"default-src 'none'; script-src 'self'; style-src 'self' {style_hash()}; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
+    headers = {"Content-Security-Policy": policy, "Cache-Control": "no-cache", "Referrer-Policy": "no-referrer"}
+    return Response(text, media_type=_MEDIA_TYPES[_form(name)], headers=headers)
+
+
+@router.get("/")
+def get_page(store: StoreDep) -> Response:
+    """The page learns here whether to ask for a key."""
+    page = _files()["index.html"]
+    with suppress(RedisError):
+        page = page.replace("<body>", "<body data-keys>") if store.keys.any() else page
+    return _answer("index.html", page)
+
+
+@router.get("/static/{name}")
+def get_static_file(name: str) -> Response:
+    if name not in _files():
+        raise NotFoundError(f"The page has no file {name!r}.")
+    return _answer(name, _files()[name])

@@ -1,0 +1,167 @@
+"""One report from any jobs and logs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from smoothcert.errors import InputError
+from smoothcert.report.certificates import Certificates, certificates_in
+from smoothcert.report.curves import Curve
+from smoothcert.report.document import Figure, Report, Section, Table
+from smoothcert.report.sections.attack import attack_report
+from smoothcert.report.sections.ceilings import with_ceilings
+from smoothcert.report.sections.certify import Witnesses, certify_report
+from smoothcert.report.sections.comparison import comparison_report
+from smoothcert.report.sections.generators import generator_bound_report, modulus_report
+from smoothcert.report.sections.predict import predict_report
+from smoothcert.report.sections.provenance import dry_run_report, provenance_section
+from smoothcert.report.sections.sweep import sweep_report
+from smoothcert.report.sections.train import train_report
+from smoothcert.report.sources import JobSource
+from smoothcert.report.wording import counted, given
+from smoothcert.schemas.attack import AttackResult
+from smoothcert.schemas.report import MOST_SOURCES, Log
+from smoothcert.schemas.saved import SavedJob
+
+_SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
+
+
+def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] | None = None) -> Report:
+    """Several certifications share one figure. Other jobs follow, and an attack adds its witnesses where they belong.
+
+    `radii` are those of the accuracy tables. Raises InputError for sources that cannot be shown together.
+    """
+    if not 1 <= len(sources) <= MOST_SOURCES:
+        raise InputError(f"A report takes from 1 to {MOST_SOURCES} jobs and logs, not {len(sources):,}.")
+    radii = sorted(set(radii)) if radii else None
+    empty = [f"The log {one.name} has only a header." for one in sources if isinstance(one, Log) and not one.radii]
+    kept = [JobSource(one) if isinstance(one, SavedJob) else one for one in sources if getattr(one, "radii", True)]
+    if not kept:
+        raise InputError(f"{' '.join(empty)} There is nothing to report.")
+    jobs = [one for one in kept if isinstance(one, JobSource)]
+    certified = [one for one in jobs if _certificates(one)]
+    if len(jobs) == len(kept) and len(certified) <= 1:
+        head, *others = sorted(jobs, key=lambda one: (not _certificates(one), one.job.result.kind == "attack"))
+        report = _alone(head, radii, others)
+    else:
+        others = [one for one in jobs if not _certificates(one)]
+        report = comparison_report(_curves(kept), radii, [one.job for one in certified])
+        report = replace(
+            report,
+            notes=[f"{_name(one)}: {note}" for one in certified for note in one.job.result.notes],
+            sections=[
+                *report.sections,
+                *(replace(provenance_section(one), title=f"Provenance of {_name(one)}") for one in certified),
+            ],
+        )
+    for number, other in enumerate(others, 2):
+        report = _joined(report, _alone(other, radii, jobs), number)
+    return replace(report, notes=[*empty, *report.notes])
+
+
+def _certificates(source: JobSource) -> list[Certificates]:
+    levels = certificates_in(source.job)
+    for found in levels:
+        if not found.rows or len(found.rows) != found.figures.inputs:
+            raise InputError(f"This result is about {found.figures.inputs:,} inputs, but has {len(found.rows):,} rows.")
+    return levels
+
+
+def _alone(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    request: Any = source.job.request
+    rows: Any = source.job.rows
+    result = source.job.result
+    if not rows and result.kind != "dry_run":
+        raise InputError(f"This {result.kind} result has no rows. Save it again with --save.")
+    match result.kind:
+        case "certify" | "smoothing_bound":
+            (found,) = _certificates(source)
+            report = certify_report(source, found, radii, _witnesses(source, found, beside))
+            report = with_ceilings(report, result, rows) if result.kind == "smoothing_bound" else report
+        case "sweep":
+            report = sweep_report(source, result, _certificates(source), radii)
+        case "predict":
+            report = predict_report(source, request, result, rows)
+        case "attack":
+            report = attack_report(source, request, result, rows)
+        case "modulus":
+            report = modulus_report(source, result)
+        case "generator_bound":
+            report = generator_bound_report(source, result, request.quantile, _generated_attack(source, beside))
+        case "train":
+            report = train_report(source, result, rows)
+        case "dry_run":
+            report = dry_run_report(source, result)
+    return replace(report, notes=result.notes, sections=[*report.sections, provenance_section(source)])
+
+
+def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files: str) -> list[JobSource]:
+    """The attacks on this target that read the same files."""
+    return [
+        other
+        for other in beside
+        if isinstance(other.job.result, AttackResult)
+        and other.job.result.target == target
+        and other.file_hashes(*files) == source.file_hashes(*files)
+    ]
+
+
+def _witnesses(source: JobSource, found: Certificates, beside: Sequence[JobSource]) -> Witnesses | None:
+    for attack in _attacks(source, beside, "smoothed", "model", "dataset", "denoiser"):
+        if all(getattr(attack.job.request, name) == getattr(found.request, name) for name in _SMOOTHED):
+            rows: Any = attack.job.rows
+            distances = [getattr(row.witnesses["unconstrained"], "distance", None) for row in rows]
+            return {row.index: (row.prediction, distance) for row, distance in zip(rows, distances, strict=True)}
+    return None
+
+
+def _generated_attack(source: JobSource, beside: Sequence[JobSource]) -> AttackResult | None:
+    results: list[Any] = [one.job.result for one in _attacks(source, beside, "classifier", "model", "generator")]
+    return next((result for result in results if result.norm == source.provenance.request["norm"]), None)
+
+
+def _name(source: JobSource, level: int | None = None) -> str:
+    levels = certificates_in(source.job)
+    found = levels[0] if len(levels) == 1 else None if level is None else levels[level]
+    if source.name and len(levels) == 1:
+        return source.name
+    name = source.name or source.file_name("model", f"models.{level or 0}") or source.job.result.kind
+    return f"{name}, σ = {given(found.request.sigma)}" if found else name
+
+
+def _curves(sources: Sequence[JobSource | Log]) -> list[Curve]:
+    """With names that differ."""
+    curves = []
+    for source in sources:
+        if isinstance(source, Log):
+            curves.append(Curve.of_log(source))
+        else:
+            curves += [Curve.of_job(_name(source, at), found) for at, found in enumerate(certificates_in(source.job))]
+    if len(curves) > MOST_SOURCES:
+        raise InputError(f"These make {counted(len(curves), 'curve')}, and a figure takes {MOST_SOURCES}.")
+    uses = Counter(curve.name for curve in curves)
+    return [
+        replace(curve, name=f"{curve.name} ({number})") if uses[curve.name] > 1 else curve
+        for number, curve in enumerate(curves, 1)
+    ]
+
+
+def _joined(report: Report, other: Report, number: int) -> Report:
+    """`other` follows as further sections, with `number` after the names of its figures and tables."""
+    sections = [Section(f"{other.title}: {other.subject}", [], other.answer)]
+    for section in other.sections:
+        blocks = [
+            replace(block, name=f"{block.name}-{number}") if isinstance(block, Figure | Table) else block
+            for block in section.blocks
+        ]
+        sections.append(replace(section, title=f"{other.title}: {section.title}", blocks=blocks))
+    return replace(
+        report,
+        guaranteed=list(dict.fromkeys([*report.guaranteed, *(f"{other.title}: {it}" for it in other.guaranteed)])),
+        not_guaranteed=list(
+            dict.fromkeys([*report.not_guaranteed, *(f"{other.title}: {it}" for it in other.not_guaranteed)])
+        ),
+        notes=list(dict.fromkeys([*report.notes, *other.notes])),
+        sections=[*report.sections, *sections],
+    )

@@ -1,0 +1,152 @@
+"""Certified accuracy against radius, from a job or from another tool's log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from smoothcert.report.certificates import Certificates
+from smoothcert.report.certification import table_radii
+from smoothcert.report.document import Axis, Figure, Series
+from smoothcert.report.wording import NORMS
+from smoothcert.schemas.report import Log
+from smoothcert.theory.confidence import accuracy_lower_bound, upper_bound
+
+Floats = NDArray[np.float64]
+MOST_POINTS = 400
+_MOST_BANDS = 4
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    inputs: int
+    abstained: int
+    reached: Floats
+    """In rising order, the radii of the inputs that are correct and certified; without labels, of all certified."""
+    labelled: bool
+    largest: float
+    """What n can reach; for a log, the largest radius in it."""
+    decided: Sequence[float] | None = None
+    """The only radii that it speaks of, if it was given any."""
+    norm: str | None = None
+    """None for a log, which does not say."""
+    alpha: float = 0.0
+    confidence: float = 0.95
+
+    @classmethod
+    def of_job(cls, name: str, found: Certificates) -> "Curve":
+        request = found.request
+        kept = [row.radius for row in found.rows if row.prediction is not None and row.label in (None, row.prediction)]
+        return cls(
+            name=name,
+            inputs=len(found.rows),
+            abstained=found.figures.abstained,
+            reached=np.sort(kept),
+            labelled=found.labelled,
+            largest=found.figures.largest_radius,
+            decided=found.decided,
+            norm=request.norm,
+            alpha=request.alpha,
+            confidence=request.confidence,
+        )
+
+    @classmethod
+    def of_log(cls, log: Log) -> "Curve":
+        rows = zip(log.labels or log.predictions, log.predictions, log.radii, strict=True)
+        kept = [radius for label, prediction, radius in rows if prediction is not None and prediction == label]
+        abstained = log.predictions.count(None)
+        return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, max(log.radii))
+
+    @property
+    def average(self) -> float:
+        """Wrong and abstained inputs count as 0."""
+        return float(self.reached.sum() / self.inputs)
+
+    def speaks_of(self, radius: float) -> bool:
+        return self.decided is None or radius in self.decided
+
+    def counts(self, radii: ArrayLike) -> NDArray[np.intp]:
+        return np.asarray(len(self.reached) - np.searchsorted(self.reached, radii))
+
+    def share(self, radius: float) -> float | None:
+        return int(self.counts(radius)) / self.inputs if self.speaks_of(radius) else None
+
+    def band(self, radii: ArrayLike) -> tuple[Floats, Floats]:
+        """The release gate's two bounds."""
+        counts = self.counts(radii)
+        return (
+            accuracy_lower_bound(certified=counts, inputs=self.inputs, alpha=self.alpha, confidence=self.confidence),
+            upper_bound(votes=counts, draws=self.inputs, alpha=1 - self.confidence),
+        )
+
+    def lower_bound(self, radius: float) -> float | None:
+        return float(self.band(radius)[0]) if self.speaks_of(radius) else None
+
+    def series(self, tone: int = 0, *, banded: bool = True, most: int = MOST_POINTS) -> Series:
+        """Points at the decided radii, or else steps. Where steps are left out, the curve runs below the true one."""
+        if self.decided:
+            radii = np.array(self.decided, float)
+        else:
+            corners = np.unique([0.0, *self.reached])
+            if len(corners) > most:
+                even = corners[np.searchsorted(corners, np.linspace(0, corners[-1], most // 2))]
+                corners = np.union1d(even, thinned(corners, most // 2))
+            radii = np.array([*corners, max(self.largest, np.nextafter(corners[-1], np.inf))])
+        band = self.band(radii) if banded and self.labelled else None
+        shape = "points" if self.decided else "falling"
+        return Series(self.name, radii, self.counts(radii) / self.inputs, "certificate", shape, tone, band)
+
+
+def thinned(values: ArrayLike, most: int = MOST_POINTS) -> NDArray[np.float64]:
+    """Evenly spaced entries, with the first and the last."""
+    array = np.asarray(values)
+    return array[np.linspace(0, len(array) - 1, min(most, len(array))).round().astype(int)]
+
+
+def default_radii(curves: Sequence[Curve]) -> list[float]:
+    """Round radii for the curves that are whole, and all those that the others decided."""
+    whole = [curve.largest for curve in curves if not curve.decided]
+    decided = {radius for curve in curves for radius in curve.decided or ()}
+    return sorted({*(table_radii(max(whole)) if whole else ()), *decided})
+
+
+def typical_radius(curves: Sequence[Curve], radii: Sequence[float]) -> float:
+    """One radius to speak of, near σ. A job's results play no part in the choice, so a bound there stays valid."""
+    shared = [radius for radius in radii if all(curve.speaks_of(radius) for curve in curves)]
+    aim = max(curve.largest for curve in curves) / 4
+    return min((radius for radius in shared if radius > 0), key=lambda radius: abs(radius - aim), default=0.0)
+
+
+def share_name(curves: Sequence[Curve]) -> str:
+    return "Certified accuracy" if curves[0].labelled else "Share certified"
+
+
+def radius_name(curves: Sequence[Curve]) -> str:
+    norms = {curve.norm for curve in curves}
+    return "Radius" if None in norms else f"{NORMS[str(*norms)]} radius"
+
+
+def accuracy_figure(curves: Sequence[Curve]) -> Figure:
+    banded = len(curves) <= _MOST_BANDS and curves[0].labelled
+    caption, limit = [], None
+    if any(curve.decided for curve in curves):
+        caption.append("Points are radii that a job was asked to decide. It says nothing between or above them.")
+    if banded:
+        caption.append(
+            "Shading allows for the choice of inputs. Its lower edge bounds robust accuracy on unseen data; its upper "
+            "edge bounds only what these settings would certify. Each edge holds at one radius at a time."
+        )
+    if len(curves) == 1 and curves[0].norm and not curves[0].decided:
+        limit = (curves[0].largest, "out of reach at this n")
+    most = MOST_POINTS if len(curves) <= 8 else MOST_POINTS // 4
+    return Figure(
+        "accuracy",
+        f"{share_name(curves)} against radius",
+        Axis(radius_name(curves)),
+        Axis(share_name(curves), "share"),
+        [curve.series(tone, banded=banded, most=most) for tone, curve in enumerate(curves)],
+        " ".join(caption),
+        limit,
+    )

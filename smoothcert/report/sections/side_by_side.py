@@ -1,0 +1,78 @@
+"""Each input's certificate, beside the ceilings on any certificate and beside a witness."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smoothcert.report.curves import thinned
+from smoothcert.report.document import Axis, Cell, Column, Figure, Prose, Section, Series, Table
+from smoothcert.report.wording import NORMS
+from smoothcert.theory.ceilings import CEILINGS, evaluate
+from smoothcert.theory.noise import Noise
+
+ORDERS = {"l1": 1.0, "l2": 2.0, "linf": math.inf}
+CEILING_NAMES = {
+    "halfspace": "half-space",
+    "wu": "Wu et al.",
+    "wu_simple": "Wu et al., closed form",
+    "kumar_iid": "Kumar et al., independent",
+    "kumar_generalized_gaussian": "Kumar et al., generalised Gaussian",
+}
+_SHOWN = ("halfspace", "wu")
+_MOST_INPUTS = 120
+_TITLE = "Certificate, ceiling and witness"
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """One input with a certificate."""
+
+    index: int
+    certificate: float
+    rate: float
+    """The vote rate that the certificate rests on."""
+    witness: float | None = None
+
+
+def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attacked: bool, remark: str = "") -> Section:
+    """`attacked` says that witnesses were searched for."""
+    if not brackets:
+        return Section(_TITLE, [Prose(["No input has a certificate beyond radius 0, so there is nothing to compare."])])
+    ordered = sorted(brackets, key=lambda bracket: bracket.certificate)
+    rates = [bracket.rate for bracket in ordered]
+    ceilings = {name: evaluate(CEILINGS[name], p=rates, noise=noise, order=ORDERS[norm]).values for name in _SHOWN}
+    ceilings = {name: values for name, values in ceilings.items() if not np.isnan(values).all()}
+    certificates = np.array([bracket.certificate for bracket in ordered])
+    witnesses = np.array([bracket.witness for bracket in ordered], float)
+
+    at = thinned(np.arange(len(ordered)), _MOST_INPUTS).astype(int)
+    series = [Series("proved radius", at + 1, certificates[at], "certificate")]
+    series += [Series(CEILING_NAMES[n], at + 1, v[at], "ceiling", tone=t) for t, (n, v) in enumerate(ceilings.items())]
+    columns = [Column("Input", "index"), Column("Radius", claim="certificate")]
+    columns += [Column(CEILING_NAMES[name].capitalize(), claim="ceiling") for name in ceilings]
+    values = [certificates, *ceilings.values()]
+    if attacked:
+        series.append(Series("smallest perturbation found", at + 1, witnesses[at], "witness", "points"))
+        columns.append(Column("Distance", claim="witness"))
+        values.append(witnesses)
+        lead = "True robustness lies between the certificate and the witness. A ceiling limits only certificates."
+    else:
+        lead = (
+            "The gap up to a ceiling is all that a cleverer proof could gain from the same votes. True robustness may "
+            "be higher still; to bound it from above, report this job together with an attack at the same σ."
+        )
+    if "halfspace" in ceilings and np.allclose(ceilings["halfspace"], certificates, rtol=1e-6):
+        remark = f"The half-space ceiling equals the certificate: no proof gets more from these votes. {remark}"
+    lines: list[list[Cell]] = [
+        [bracket.index, *(None if math.isnan(value) else value for value in figures)]
+        for bracket, figures in zip(ordered, np.transpose(values).tolist(), strict=True)
+    ]
+    axes = Axis("Inputs, in order of their certificates", "count"), Axis(f"{NORMS[norm]} distance")
+    caption = "Ceilings are at the vote rate that was proved." + attacked * " A dash: no witness was found."
+    blocks = [
+        Figure("side-by-side", "Each input", *axes, series, remark.strip()),
+        Table("side-by-side", "Each input", columns, sorted(lines, key=lambda line: line[0] or 0), caption),
+    ]
+    return Section(_TITLE, blocks, lead)

@@ -1,0 +1,63 @@
+"""A finished job as a report reads it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from smoothcert.report.document import Picture, ReadFile
+from smoothcert.schemas.base import Provenance
+from smoothcert.schemas.saved import SavedJob
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+_MOST_PICTURES, _PICTURE_BYTES = 24, 1_000_000
+
+
+def _no_file(name: str) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class JobSource:
+    job: SavedJob
+    name: str | None = None
+    """What to call it beside others. By default, after its model and σ."""
+    read: ReadFile = _no_file
+
+    @property
+    def provenance(self) -> Provenance:
+        assert self.job.result.provenance is not None  # Without it, `job.request` has already refused the job.
+        return self.job.result.provenance
+
+    def file_name(self, *fields: str) -> str:
+        """The name of the file in the first of these fields that has one."""
+        files = self.provenance.files
+        return next((files[field].name for field in fields if field in files), "")
+
+    def file_hashes(self, *fields: str) -> list[str | None]:
+        files = self.provenance.files
+        return [files[field].sha256 if field in files else None for field in fields]
+
+    @property
+    def subject(self) -> str:
+        """The models, and the data."""
+        names = [
+            source.name for field, source in self.provenance.files.items() if field not in ("dataset", "validation")
+        ]
+        models, data = ", ".join(dict.fromkeys(names)), self.file_name("dataset")
+        return f"{models} on {data}" if models and data else models or data
+
+    def pictures(self, wanted: Sequence[tuple[str, str, str]]) -> list[Picture]:
+        """The first of these (file, caption, detail) that are at hand and leave the report small."""
+        kept: list[Picture] = []
+        room = _PICTURE_BYTES
+        for name, caption, detail in wanted[:_MOST_PICTURES]:
+            if (data := self.read(name)) and data.startswith(_PNG):
+                if (room := room - len(data)) < 0:
+                    break
+                kept.append(Picture(data, caption, detail))
+        return kept
+
+
+def class_name(number: int | None, names: Sequence[str] | None) -> str:
+    if number is None:
+        return "none"
+    return names[number] if names and 0 <= number < len(names) else str(number)
