@@ -19,13 +19,23 @@ from smoothcert.app import openapi, problems
 from smoothcert.app.access import Access
 from smoothcert.app.bodies import Bodies
 from smoothcert.app.monitoring import Monitoring, make_registry
-from smoothcert.app.routes import gate, generator_bounds, jobs, operations, outputs, smoothing_bounds, uploads
+from smoothcert.app.routes import (
+    gate,
+    generator_bounds,
+    jobs,
+    operations,
+    outputs,
+    page,
+    report,
+    smoothing_bounds,
+    uploads,
+)
 from smoothcert.schemas.base import Record, Request
 from smoothcert.schemas.descriptions import describe_fields
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 
-ROUTES = (uploads, jobs, outputs, gate, smoothing_bounds, generator_bounds, operations)
+ROUTES = (uploads, jobs, outputs, gate, report, smoothing_bounds, generator_bounds, operations, page)
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ How robust a classifier provably is, and how robust it could ever be.
 `POST /v1/demo` does the first two with a bundled example. Errors are RFC 9457 problems.
 """
 _PROBLEMS = {
+    "400": "The request is not valid HTTP, or its URL or headers are too long.",
     "401": "The service has API keys, and this request has none of them.",
     "403": "The service has no API keys, and the request has a foreign Host or Origin.",
     "404": "Nothing of yours has this id.",
@@ -30,6 +31,7 @@ _PROBLEMS = {
 
 def _statuses(path: str, method: str, has_input: bool) -> list[str]:
     applies = {
+        "400": True,
         "401": not is_public(path),
         "403": True,
         "404": "{id}" in path,
@@ -55,5 +57,7 @@ def complete(document: dict[str, Any]) -> None:
         for method, operation in operations.items():
             for status in _statuses(path, method, "422" in operation["responses"]):
                 operation["responses"][status] = {"description": _PROBLEMS[status], "content": content}
+            for status in operation["responses"].keys() & _PROBLEMS.keys():  # Those that the route itself declares.
+                operation["responses"][status].setdefault("content", content)
             if not is_public(path):
                 operation["security"] = [{"key": []}, {}]

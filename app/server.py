@@ -4,37 +4,16 @@ import logging
 
 import uvicorn
 from redis import RedisError
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from smoothcert.app.access import is_loopback
 from smoothcert.app.main import create_app
+from smoothcert.app.protocol import BoundedProtocol
 from smoothcert.errors import InputError, SmoothcertError
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError
 from smoothcert.store.logs import configure_logging
 
-HEADER_BYTES = 256 * 2**10
 log = logging.getLogger(__name__)
-
-
-class BoundedProtocol(HttpToolsProtocol):
-    """The fast parser would keep a request's headers in memory however long they are, before any key is checked."""
-
-    _outside_body = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._outside_body += len(data)
-        super().data_received(data)
-        if self._outside_body > HEADER_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The request's headers are longer than {HEADER_BYTES:,} bytes.")
-
-    def on_body(self, body: bytes) -> None:
-        self._outside_body = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._outside_body = 0
-        super().on_message_complete()
 
 
 def serve_api(store: Store, host: str, port: int) -> None:

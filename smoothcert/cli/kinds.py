@@ -12,6 +12,7 @@ from smoothcert.cli.tables import show
 from smoothcert.client.drafts import citing_fields, upload_options
 from smoothcert.report.tsv import log_header
 from smoothcert.schemas.base import JobRequest
+from smoothcert.schemas.jobs import Job
 from smoothcert.schemas.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ def _request_parameters(schema: type[JobRequest]) -> list[click.Parameter]:
         parameters.append(option)
     uploads = upload_options(schema).items()
     return [*parameters, *(FieldOption(*option, name) for name, option in uploads)]
+
+
+def _announce(job: Job) -> None:
+    remark(f"The job is {job.id}. {job.waiting_for or ''}".strip())
 
 
 def command_for(kind: str) -> click.Command:
@@ -128,8 +133,7 @@ def command_for(kind: str) -> click.Command:
             job = service.submit(kind, **fields)
             show(job, True) if outputs.as_json else click.echo(job.id)
         else:
-            finished = service.run(kind, **fields)
-            remark(f"The job is {finished.id}.")
+            finished = service.run(kind, on_queued=_announce, **fields)
             deliver(finished, outputs)
             if output and not fields.get("dry_run"):
                 remark(f"The model is in {service.models.download(finished.result.model, output)}.")

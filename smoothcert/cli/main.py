@@ -16,6 +16,7 @@ SECTIONS = {
         "bounds": "Radii, ceilings and limits that need no model.",
     },
     "Results": {
+        "report": "Write a report, with figures and tables.",
         "gate": "Pass or fail a release on certified accuracy.",
         "compare": "Compare two jobs on the same inputs.",
         "verify": "Check a saved result against its own counts.",

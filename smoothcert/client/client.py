@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
@@ -83,11 +83,14 @@ class Client:
         """Upload what `fields` name, and queue the job. Upload options such as `normalize` may be among them."""
         return self.jobs.submit(self._resolve(draft(kind, fields)), idempotency_key=idempotency_key)
 
-    def run(self, kind: str, **fields: Any) -> Finished[Any, Any]:
+    def run(
+        self, kind: str, *, on_queued: Callable[[Job], None] = lambda job: None, **fields: Any
+    ) -> Finished[Any, Any]:
         """Submit a job and wait for it. A failed job raises its error, and Ctrl-C cancels the job."""
         request, key = self._resolve(draft(kind, fields)), secrets.token_hex(16)
         try:
-            return Finished(self.jobs, self.jobs.wait(self.jobs.submit(request, idempotency_key=key).id))
+            on_queued(job := self.jobs.submit(request, idempotency_key=key))
+            return Finished(self.jobs, self.jobs.wait(job.id))
         except KeyboardInterrupt as interrupt:
             # The key finds the job even if the interrupt came before its id did.
             job = self.jobs.cancel(self.jobs.submit(request, idempotency_key=key).id)
@@ -169,6 +172,21 @@ class Client:
     def demo(self) -> Job:
         """Queue the bundled example."""
         return self._transport.call(Job, "POST", "/v1/demo", headers={"Idempotency-Key": secrets.token_hex(16)})
+
+    def report(
+        self,
+        *ids: str,
+        logs: Sequence[str | os.PathLike[str]] = (),
+        file: str = "report.html",
+        radii: Sequence[float] | None = None,
+    ) -> bytes:
+        """One report on several jobs and on logs in Cohen's format, or one of its files."""
+        texts = [
+            {"name": _label(path.name), "text": path.read_text(encoding="utf-8-sig", errors="replace")}
+            for path in map(Path, logs)
+        ]
+        request = {"jobs": ids, "logs": texts, "file": file, "radii": radii and list(radii)}
+        return self._transport.send("POST", "/v1/report", json=request)
 
     def smoothing_bounds(self, **fields: Any) -> SmoothingAnswer:
         """The radius and the ceilings at a vote rate. `fields` are those of SmoothingQuery."""

@@ -4,9 +4,8 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,6 +28,7 @@ from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
 ItemT = TypeVar("ItemT", bound=BaseModel)
 UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
 _CHUNK_BYTES = 2**20
+_SMALL_BYTES = 16 * 2**20
 _PAGE = 1000
 
 
@@ -75,14 +75,11 @@ class Uploads(Collection[UploadT]):
             raise error_for(upload.error)
         return upload
 
-    @cached_property
-    def _limits(self) -> Limits:
-        return read_limits(self._transport)
-
     def send(self, path: Path, options: UploadOptions) -> UploadT:
         """Upload the file, unless the service already has it with these options."""
         size = path.stat().st_size
-        self._limits.enforce("upload_bytes", size, f"The size of {options.name}")
+        if size > _SMALL_BYTES:  # The service's refusal would be read only after the whole file had been sent.
+            read_limits(self._transport).enforce("upload_bytes", size, f"The size of {options.name}")
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -201,6 +198,11 @@ class Jobs(Collection[Job]):
         """Whether certified accuracy at `radius` is at least `min_accuracy`, on unseen data."""
         query = {"radius": radius, "min_accuracy": min_accuracy, "confidence": confidence}
         return self._transport.call(GateAnswer, "GET", self._path(id, "gate"), params=query)
+
+    def report(self, id: str, file: str | None = None, *, radii: Sequence[float] | None = None) -> bytes:
+        """The report as HTML; or one of its files, such as `accuracy.pdf`, `accuracy.tex` or `all.zip`."""
+        path = self._path(id, "report", *([quote(file, safe="")] if file else []))
+        return self._transport.send("GET", path, params={"radii": [*radii]} if radii else {})
 
     def files(self, id: str) -> tuple[str, ...]:
         """The names of the job's files, such as an attack's image pairs."""

@@ -51,6 +51,7 @@ def test_every_route_refuses_no_key_and_hides_another_keys_work(as_user):
     own = post_files(bob)
     for stolen in ({"model": ids["models"]}, {"dataset": ids["datasets"]}, {"denoiser": ids["models"]}):
         assert bob.post("/v1/jobs", json=own | stolen).status_code == 422
+    assert bob.post("/v1/report", json={"jobs": [ids["jobs"]]}).status_code == 404
     assert bob.post("/v1/jobs", json={"kind": "smoothing_bound", "job": ids["jobs"]}).status_code == 422
     assert bob.post("/v1/jobs", json=own, headers={"Idempotency-Key": "same"}).json()["id"] != ids["jobs"]
     assert {name: alice.get(f"/v1/{name}").json() for name in ids} == before

@@ -1,5 +1,7 @@
 import json
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,15 @@ def test_endless_headers_are_cut_off(as_user):
         with pytest.raises(ConnectionError):
             connection.sendall(b"a" * 64 * 2**20)
     assert http.get("/healthz").status_code == 200
+
+
+def test_a_url_that_is_too_long_gets_a_problem(as_user):
+    http = as_user(None)
+    with closing(HTTPConnection(http.base_url.host, http.base_url.port, timeout=30)) as connection:
+        connection.request("GET", "/v1/jobs?cursor=" + "1" * 70_000)
+        answer = connection.getresponse()
+        assert (answer.status, answer.getheader("Content-Type")) == (400, "application/problem+json")
+        assert "64 KiB" in json.load(answer)["detail"]
 
 
 def test_a_key_with_a_full_queue_is_told_to_wait(as_user):

@@ -11,7 +11,7 @@ import pytest
 import smoothcert
 from smoothcert.client import Client, ServiceError
 from smoothcert.client.packing import pack_dataset
-from smoothcert.errors import ConflictError, InputError, NotFoundError
+from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError
 from smoothcert.schemas.certify import CertifyResult
 from tests.support.halfplane import SETTINGS, WEIGHT, X, Y, assert_certified, model_bytes, write_files
 
@@ -69,6 +69,15 @@ def test_paths_arrays_and_a_module_give_the_rows_of_the_library(client, tmp_path
     assert client.jobs.gate(done.id, radius=0.1, min_accuracy=0.1).verdict == "pass"
 
 
+def test_a_jobs_log_gives_the_same_table_as_the_job(client, tmp_path):
+    done = client.certify(*write_files(tmp_path), **SETTINGS)
+    (tmp_path / "log").write_text(client.jobs.tsv(done.id), encoding="utf-8-sig", newline="\r\n")
+    of_job = client.jobs.report(done.id, "accuracy.csv", radii=[0.25])
+    of_log = client.report(logs=[tmp_path / "log"], file="accuracy.csv", radii=[0.25])
+    for table in (of_job, of_log):
+        assert "0.5" in table.decode().splitlines()[1].split(",")
+
+
 def test_a_file_is_sent_once_unless_its_options_differ(client, line, tmp_path):
     path = unique_model(tmp_path)
     first = client.upload_model(path)
@@ -91,10 +100,11 @@ def test_lost_answers_double_neither_an_upload_nor_a_job(client, line, tmp_path)
     lost = set()
 
     def lose_each_first_answer(request):
-        if request.url.path != "/v1/limits" and (request.method, request.url.path) not in lost:
+        if (request.method, request.url.path) not in lost:
             lost.add((request.method, request.url.path))
             raise httpx2.ReadError("lost")
 
+    client.workers()
     line.fault = lose_each_first_answer
     done = client.certify(unique_model(tmp_path), X, Y, **SETTINGS)
     model = done.job.request["model"]
@@ -164,6 +174,14 @@ def test_an_attacks_files_hold_its_witnesses(client, tmp_path):
         assert pairs["0_unconstrained"][0] <= 0 < pairs["0_input"][0]
     with pytest.raises(NotFoundError):
         client.jobs.file(done.id, "../../../smoothcert.json")
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_read(client, line, tmp_path):
+    with (tmp_path / "huge").open("wb") as sparse:
+        sparse.truncate(client.limits().upload_bytes + 1)
+    with pytest.raises(LimitError, match="upload_bytes"):
+        client.upload_model(tmp_path / "huge")
+    assert set(line.requests) == {"GET /v1/limits"}
 
 
 def test_a_folder_is_zipped_the_same_each_time_without_hidden_files(tmp_path):
