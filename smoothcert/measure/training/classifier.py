@@ -15,6 +15,7 @@ from smoothcert.measure.training.schedule import Schedule
 from smoothcert.measure.training.trainer import SETTLING_BATCHES, Trainer
 from smoothcert.theory.noise import Noise
 
+FEWEST_SETTLING_INPUTS = 256
 RAMP = 0.25
 """The share of the run over which epsilon and λ grow from 0. At full strength, a constant output is a local optimum."""
 
@@ -52,7 +53,10 @@ class ClassifierTrainer(Trainer):
     def settle(self, draws: Draws) -> Tensor:
         order = torch.from_numpy(draws.choices.permutation(len(self.examples))).to(self.device)
         if any(hasattr(part, "running_mean") for part in self.model.modules()):
-            batches = torch.split(order, self.schedule.batch_size)[: min(self.updates, SETTLING_BATCHES)]
+            size, steps = self.schedule.batch_size, self.schedule.epochs * self.updates
+            # A short run takes fewer, so that they stay a small part of its time.
+            wanted = max(steps // SETTLING_BATCHES, math.ceil(FEWEST_SETTLING_INPUTS / size))
+            batches = torch.split(order, size)[: min(wanted, self.updates, SETTLING_BATCHES)]
             inputs = [self._disturbed(self.examples.inputs(at), self.examples.labels(at), draws) for at in batches]
             update_bn(inputs, self.model)
         logits: Tensor = self.model.eval()(self.examples.inputs(order[:2]))
