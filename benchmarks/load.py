@@ -1,5 +1,6 @@
 """The service under many clients, inputs and jobs: `python -m benchmarks.load [polling|inputs|history]...`."""
 
+import os
 import random
 import statistics
 import sys
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from http.client import HTTPConnection
+from unittest.mock import patch
 
 import psutil
 
@@ -116,6 +118,14 @@ def history(table, sizes=(1_000, 10_000)):
                     _, turn = worker.commit(turn, gain, 0, follow=True)
                 upkeep.archive_jobs(store)
 
+        def fill(count):
+            """Untimed, so without waiting for the disk."""
+            store.ledger.redis.config_set("appendfsync", "no")
+            with patch("os.fsync", lambda _: None):
+                add_jobs(count)
+            store.ledger.redis.config_set("appendfsync", "always")
+            os.sync()
+
         def list_all():
             page = {"next": None}
             for _ in range(10):
@@ -123,7 +133,7 @@ def history(table, sizes=(1_000, 10_000)):
                 page = http.get("/v1/jobs", params={"limit": 100, **cursor}).raise_for_status().json()
 
         def measure(size):
-            add_jobs(size - len(ids) - 300)
+            fill(size - len(ids) - 300)
             return {
                 ("Queueing, finishing and storing a job", "ms"): 1e3 * best_seconds(lambda: add_jobs(100)) / 100,
                 ("Getting a job", "ms"): 10 * best_seconds(lambda: [get_job(http, i) for i in random.sample(ids, 100)]),

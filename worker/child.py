@@ -25,6 +25,11 @@ from smoothcert.worker.tether import Tethered, python
 COMPUTE = tuple(python("smoothcert.worker.compute"))
 HURRY = signal.SIGUSR1
 """Asks the compute process to end its turn now."""
+TUNING = {
+    "GOMP_SPINCOUNT": "5000",  # Idle threads otherwise spin so long that two busy processes slow each other manyfold.
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),  # glibc otherwise returns each pass's activations, and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 WATCH_SECONDS = 0.05
 CRASH_BLAME = 1 / 4
 LIMIT_BLAME = 1 / 2
@@ -40,8 +45,7 @@ class Child:
             ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", settings.limits.task_seconds, 0))
         self._pipe = Connection(ours.detach())
         setup = Setup(device=device, threads=threads, spare=str(self._spare))
-        # Idle OpenMP threads otherwise spin for so long that two busy processes slow each other many times over.
-        environment = {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"), **settings.environment()}
+        environment = {**TUNING, **os.environ, **settings.environment()}
         with theirs:
             self._process = Tethered(
                 [*command, setup.model_dump_json()], orphaned="KILL", environment=environment, hand=theirs.fileno()
@@ -99,7 +103,7 @@ class Child:
         code = self._process.end(1)
         how = f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
         hint = " The host probably ran out of memory." if code == -signal.SIGKILL else " The worker's log may say why."
-        return CrashError(f"The compute process ended each time that it tried one task ({how}).{hint}")
+        return CrashError(f"The compute process ended while it ran a task ({how}).{hint}")
 
     def close(self) -> None:
         self._process.end()
