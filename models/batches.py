@@ -33,7 +33,7 @@ class Regrouped(nn.Module):
         rows = len(x)
         if spare := -rows % self.batch:
             x = torch.cat([x, x[:1].expand(spare, *x.shape[1:])])
-        groups = x.contiguous().unflatten(0, (-1, self.batch))
+        groups = x.contiguous().reshape(-1, self.batch, *x.shape[1:])
         outputs = torch.vmap(self.model)(groups) if self.at_once else torch.stack([self.model(one) for one in groups])
         return outputs.flatten(0, 1)[:rows]
 
@@ -48,7 +48,7 @@ def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[]
     with torch.no_grad():
         for scale in (1, 100):
             x = scale * _distinct_inputs(shape[1:], math.ceil(_ROWS / batch) * batch)
-            outputs = [recorded(group) for group in x.split(batch)]
+            outputs = [recorded(group) for group in torch.split(x, batch)]
             if outputs[0].shape[:1] != (batch,):
                 raise InputError(
                     f"The model takes shape {shape} and gives {tuple(outputs[0].shape)}. The first axis of both must "

@@ -22,6 +22,7 @@ _SIGNATURES = (
     (0, b"<", "a web page, not a model. Download the model's raw file again."),
     (0, b"{", "JSON, not a model. For a Hugging Face model, give its whole folder or a zip of it."),
     (0, b"\x89HDF", _KERAS),
+    (0, b"\x08\x01\x12", _TENSORFLOW),
     (4, b"TFL3", _TENSORFLOW),
     (0, b"\x93NUMPY", _ARRAYS),
     (0, b"\x1f\x8b", _PACKED),
@@ -47,13 +48,11 @@ def identify(path: Path, limits: Limits) -> tuple[Format, str]:
             return _identify_zip([PurePosixPath(name) for name in archive.namelist()])
     if head.startswith(b"\x80"):
         return "torch_legacy", ""
-    if head.startswith(b"\x08"):
-        if b"tensorflow" in head or path.name == "saved_model.pb":
-            raise InputError(f"The file is {_TENSORFLOW}")
-        return "onnx", ""
     for offset, signature, what in _SIGNATURES:
         if head[offset:].lstrip().startswith(signature):
             raise InputError(f"The file is {what}")
+    if head.startswith(b"\x08"):
+        return "onnx", ""
     raise needs_export(
         f"The file is in no format that smoothcert reads (it starts with {head[:8]!r}). Those are: a state dict from "
         "torch.save, safetensors, .pt2, ONNX, and a Hugging Face folder or its zip."

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import normalization, probing, save
+from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.archives import open_zip
 from smoothcert.models.checkpoints.files import read_weights
 from smoothcert.models.checkpoints.recognise import recognise
@@ -56,7 +57,7 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
         require_finite(name, weight)
     for name, buffer in module.named_buffers():
         require_finite(name, buffer, may_mask=True)
-    if plan := getattr(module, "blueprint", None):
+    if isinstance(plan := getattr(module, "blueprint", None), Blueprint):
         network = Network(module, plan.role, plan.name, input_shape or plan.input_shape)
     else:
         role = options.role or "classifier"

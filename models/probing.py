@@ -84,7 +84,7 @@ def as_logits(layers: list[nn.Module], shape: Shape, output: Shape) -> list[nn.M
 
 def _decision_level(layers: list[nn.Module], shape: Shape) -> float:
     """Where a lone score changes class: 0 for a logit, and ½ for a probability."""
-    if any(hasattr(part, "blueprint") for layer in layers for part in layer.modules()):
+    if hasattr(layers[-1], "blueprint"):  # A built-in architecture ends with its logits.
         return 0.0
     x = trial_inputs(shape, 8, normal=True)
     scores = torch.cat([_call(nn.Sequential(*layers), scale * x) for scale in (1, -1, 30, -30, 1000, -1000)])

@@ -80,10 +80,11 @@ def damaged(what: str, cause: str) -> InputError:
 @contextmanager
 def reading(what: str, *also: type[Exception]) -> Iterator[None]:
     """Turn whatever a malformed file makes its reader raise into a refusal."""
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *also)
     try:
         yield
     except InputError:
         raise
-    except (*_DAMAGE, *also) as error:
+    except damage as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise damaged(what, cause[:300]) from error

@@ -86,6 +86,10 @@ def _vgg(plan: Blueprint, depth: int) -> nn.Module:
     return plain.vgg(plan.image()[0], plan.classes, stages=plain.VGG_STAGES[depth])
 
 
+def _lenet(make: Callable[[int, int, int, int], nn.Module], plan: Blueprint) -> nn.Module:
+    return make(*plan.image(16), plan.classes)
+
+
 def _small(plan: Blueprint, filters: int = 16) -> nn.Module:
     return plain.small_cnn(*plan.image(4), plan.classes, filters=filters)
 
@@ -118,8 +122,8 @@ _FAMILIES = (
     _Family(f"wrn-{_N}-{_N}", "wrn-DEPTH-FACTOR", _wide),
     _Family("vgg(11|13|16|19)", "vgg{11,13,16,19}", _vgg),
     _Family("fawzi_vgg", "fawzi_vgg", lambda plan: plain.fawzi_vgg(plan.image()[0], plan.classes)),
-    _Family("lenet", "lenet", lambda plan: plain.lenet(*plan.image(16), plan.classes)),
-    _Family("fawzi_lenet", "fawzi_lenet", lambda plan: plain.fawzi_lenet(*plan.image(16), plan.classes)),
+    _Family("lenet", "lenet", partial(_lenet, plain.lenet)),
+    _Family("fawzi_lenet", "fawzi_lenet", partial(_lenet, plain.fawzi_lenet)),
     _Family(f"small_cnn(-{_N})?", "small_cnn[-FILTERS]", _small),
     _Family("mlp(-[1-9][0-9]{0,5}){0,64}", "mlp[-WIDTH...]", _mlp),
     _Family("linear", "linear", lambda plan: plain.perceptron([math.prod(plan.shape), plan.classes])),

@@ -19,6 +19,7 @@ _RESHAPES = (aten.reshape, aten.unflatten, aten.squeeze)
 _REDUCTIONS = (
     *(aten.all, aten.amax, aten.amin, aten.aminmax, aten.any, aten.linalg_vector_norm, aten.logsumexp, aten.max),
     *(aten.mean, aten.median, aten.min, aten.norm, aten.prod, aten.std, aten.sum, aten.var, aten.var_mean),
+    *(aten.argmax, aten.argmin, aten.kthvalue, aten.nanmean, aten.nansum, aten.std_mean, aten.topk),
 )
 _JOINS = (aten.cat, aten.stack)
 _RECURRENT = (aten.lstm, aten.gru, aten.rnn_relu, aten.rnn_tanh)
@@ -76,10 +77,12 @@ class _Freeing:
         return next((axis for axis, (old, new) in enumerate(pairs) if old != new), None)
 
     def reduces_batch(self, step: Value) -> bool:
-        if getattr(step.operator, "overloadpacket", None) not in _REDUCTIONS:
+        """At a batch of 1 every operator that loses the batch axis counts, as the cost of a false alarm is speed."""
+        if self.batch > 1 and getattr(step.operator, "overloadpacket", None) not in _REDUCTIONS:
             return False
-        old, new = (next(leaves(value.example)).shape for value in (step, self.new[step]))
-        return old == new and self.axis(step.arguments["self"]) is not None
+        old, new = (next(leaves(value.example)) for value in (step, self.new[step]))
+        unbatched = isinstance(old, Tensor) and old.shape == new.shape
+        return unbatched and any(self.axis(leaf) is not None for leaf in leaves(step.arguments))
 
     def add(self, step: Value) -> None:
         assert step.operator is not None

@@ -87,7 +87,7 @@ def _linear(weight: Tensor, bias: Tensor | None) -> nn.Module | None:
 
 
 def _product(arguments: Arguments, rank: int) -> nn.Module | None:
-    matrix = arguments.get("mat2", arguments.get("other"))
+    matrix = arguments["mat2" if "mat2" in arguments else "other"]
     if matrix.dim() != 2 or arguments.get("alpha", 1) != 1 or arguments.get("beta", 1) != 1:
         return None
     return _linear(matrix.t(), arguments["self"] if "mat1" in arguments else None)

@@ -29,7 +29,11 @@ _ARITHMETIC = {
     aten.mul.Tensor: operator.mul,
     aten.div.Tensor: operator.truediv,
 }
-_FUNCTIONS = {aten.relu.default: torch.relu, aten.cat.default: torch.cat, aten.pad.default: functional.pad}
+_FUNCTIONS: dict[Operator, Operator] = {
+    aten.relu.default: torch.relu,
+    aten.cat.default: torch.cat,
+    aten.pad.default: functional.pad,
+}
 _METHODS = {
     aten.reshape.default: "reshape",
     aten.flatten.using_ints: "flatten",
@@ -75,8 +79,9 @@ class _Lowering:
             return self.graph.call_method(_METHODS[target], positional)
         if target is aten.slice.Tensor and isinstance(axis := arguments["dim"], int):
             x, _, *bounds = positional
-            before, after = ([slice(None)] * axis, []) if axis >= 0 else ([...], [slice(None)] * (-1 - axis))
-            return self.graph.call_function(operator.getitem, (x, (*before, slice(*bounds), *after)))
+            whole: list[Any] = [slice(None)] * (axis if axis >= 0 else -1 - axis)
+            index: Any = (*whole, slice(*bounds)) if axis >= 0 else (..., slice(*bounds), *whole)
+            return self.graph.call_function(operator.getitem, (x, index))
         return self.graph.call_function(_FUNCTIONS.get(target, target), positional, named)
 
     def _operand(self, leaf: Any) -> Any:

@@ -62,7 +62,8 @@ def shape_of(operand: Any) -> Shape:
 
 def shares_memory(first: Any, second: Any) -> bool:
     first, second = example(first), example(second)
-    return isinstance(first, Tensor) and isinstance(second, Tensor) and torch._C._is_alias_of(first, second)
+    tensors = isinstance(first, Tensor) and isinstance(second, Tensor)
+    return tensors and first.untyped_storage() is second.untyped_storage()
 
 
 def ancestry(result: Value) -> list[Value]:

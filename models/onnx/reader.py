@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import TensorProto
 from torch import nn
 
@@ -74,7 +74,7 @@ def _translated(model: onnx.ModelProto, source: str, shape: Shape, output: str, 
 
 def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    inputs: list[onnx.ValueInfoProto] = [value for value in graph.input if value.name not in weights]
     require_one_float_input(
         {value.name: TensorProto.DataType.Name(value.type.tensor_type.elem_type) for value in inputs}
     )

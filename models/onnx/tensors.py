@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from onnx import TensorProto
 from torch import Tensor
@@ -12,8 +13,12 @@ from torch import Tensor
 from smoothcert.models.graphs.values import INPUT_DEVICE, Operator, Tracer, aten, example, shape_of
 from smoothcert.models.onnx.layers import Sizes, require, torch_pads
 
-_TYPES = {TensorProto.FLOAT: torch.float32, TensorProto.INT32: torch.int32, TensorProto.INT64: torch.int64}
-_TYPES[TensorProto.BOOL] = torch.bool
+_TYPES: dict[int, torch.dtype] = {
+    TensorProto.FLOAT: torch.float32,
+    TensorProto.INT32: torch.int32,
+    TensorProto.INT64: torch.int64,
+    TensorProto.BOOL: torch.bool,
+}
 
 
 def numbers(operand: Any) -> Any:
@@ -77,7 +82,7 @@ def split(trace: Tracer, x: Any, split: Any = None, *, axis: int = 0, num_output
 
 
 def expand(trace: Tracer, x: Any, shape: Any) -> Any:
-    return trace(aten.expand.default, x, list(torch.broadcast_shapes(shape_of(x), numbers(shape))))
+    return trace(aten.expand.default, x, list(np.broadcast_shapes(shape_of(x), numbers(shape))))
 
 
 def constant_of_shape(trace: Tracer, shape: Any, *, value: Tensor | None = None) -> Any:

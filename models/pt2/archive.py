@@ -1,5 +1,6 @@
 """The parts of a .pt2 archive that are plain data: the graph's JSON and the raw tensors."""
 
+import re
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -49,7 +50,7 @@ def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program
         return json_object(read_member(archive, root + name, limits, "json_bytes"), repr(name[:100]), limits)
 
     names = [name.removeprefix(root) for name in archive.namelist()]
-    models = [name[len("models/") : -len(".json")] for name in names if name.startswith("models/")]
+    models = [found[1] for name in names if (found := re.fullmatch(r"models/(.+)\.json", name))]
     if len(models) != 1:
         kind = f"{len(models)} programs" if models else "no exported program (AOTInductor's compiled code is not run)"
         raise needs_export(f"The .pt2 file holds {kind}, where it must hold one.")

@@ -13,6 +13,7 @@ from smoothcert.models.graphs.values import Arguments, Tracer, bind, example, ma
 from smoothcert.models.pt2 import operators, rules
 from smoothcert.models.pt2.archive import Json, dtype_of
 from smoothcert.models.pt2.memory import View
+from smoothcert.models.refusals import first_line
 
 _MEMORY_FORMATS = {1: torch.contiguous_format, 2: torch.channels_last, 3: torch.channels_last_3d}
 _LITERALS = {"as_int": int, "as_float": float, "as_bool": bool, "as_string": str}
@@ -44,7 +45,13 @@ class Interpreter:
             if node["target"] in _SCOPES:
                 self._scope(node)
             elif not operators.is_check(node["target"]):
-                self._name(node["outputs"], self._results(node))
+                try:
+                    self._name(node["outputs"], self._results(node))
+                except RuntimeError as error:
+                    raise InputError(
+                        f"The model's operator {node['target'][:100]!r} cannot be run: {first_line(error)}. Either the "
+                        "size of its result depends on the input's values, as with x[x > 0], or the file is damaged."
+                    ) from error
 
     def operand(self, argument: Json) -> Any:
         """An argument's JSON as literals and the views that it names."""

@@ -99,6 +99,15 @@ def _group_norm(trace: Tracer, arguments: Arguments) -> Any:
     return [trace(aten.group_norm.default, *operands), None, None]
 
 
+def _index(trace: Tracer, arguments: Arguments) -> Any:
+    """A constant mask becomes the positions that it selects, so that the result's size is known."""
+    indices: list[Any] = []
+    for index in arguments["indices"]:
+        is_mask = isinstance(index, torch.Tensor) and index.dtype == torch.bool
+        indices += index.nonzero(as_tuple=True) if is_mask else [index]
+    return trace(aten.index.Tensor, arguments["self"], indices)
+
+
 def _item(trace: Tracer, arguments: Arguments) -> Any:
     if isinstance(arguments["self"], Value):
         raise mixes_batch("calls .item() on a value that it computes from the batch")
@@ -113,7 +122,7 @@ _RULES: dict[Any, Rule] = {
     aten.view.default: _as(aten.reshape.default),
     aten._unsafe_view: _as(aten.reshape.default),
     aten.view_as: _as(aten.reshape_as.default),
-    aten._unsafe_index: _as(aten.index.Tensor),
+    **dict.fromkeys((aten.index, aten._unsafe_index), _index),
     aten._adaptive_avg_pool2d: _as(aten.adaptive_avg_pool2d.default),
     aten.concat: _as(aten.cat.default),
     aten.concatenate: _as(aten.cat.default),

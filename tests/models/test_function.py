@@ -68,6 +68,13 @@ def test_one_output_is_thresholded_where_its_class_changes(head):
     assert torch.equal(from_module(model).function((2,))(x).argmax(1), (x[:, 0] > x[:, 1]).long())
 
 
+def test_a_sigmoid_after_a_built_in_model_is_thresholded_at_one_half():
+    layer = seeded(lambda: fresh_network("linear", (2,), 1).module)
+    x = 20 * inputs((2,), 50) - 10
+    classes = from_module(nn.Sequential(layer, nn.Sigmoid())).function((2,))(x).argmax(1)
+    assert torch.equal(classes, (layer(x)[:, 0] > 0).long())
+
+
 @pytest.mark.parametrize(
     ("forward", "message"),
     [

@@ -80,6 +80,17 @@ def test_a_graph_for_one_input_gives_each_input_its_own_answer(tmp_path, forward
     torch.testing.assert_close(function(x), torch.stack([forward(None, row[None]).flatten() for row in x]))
 
 
+def masking(m, x):
+    x = x[:, m.chosen] - 0.5
+    x[x < 0] = 0
+    return x
+
+
+def test_masks_select_and_write(tmp_path):
+    model = Lambda(masking, chosen=torch.tensor([True, False, True]))
+    assert_same(load_network(save_pt2(model, (3,), tmp_path / "m", batch=1)).function((3,)), model, (3,))
+
+
 def test_groups_are_padded_and_cut_back():
     layer = Lambda(lambda _, x: x.reshape(4, 3) * 2)
     assert torch.equal(Regrouped(layer, 4)(inputs((3,), 6)), inputs((3,), 6) * 2)
@@ -106,6 +117,7 @@ def with_buffer(module, **buffers):
         (Lambda(lambda _, x: x + torch.randn_like(x)), "batch of 2", r"random numbers \(aten.randn_like"),
         (with_buffer(Lambda(counting), calls=torch.ones(1)), "batch of 2", "changes its own 'calls'"),
         (Lambda(lambda _, x: torch.special.i0(x)), "batch of 2", r"(?s)'aten.special_i0.default'.*run_decompositions"),
+        (Lambda(lambda _, x: x + x[x > 0].sum()), "batch of 2", "depends on the input's values"),
         (Lambda(lambda _, x: (x, -x)), "batch of 2", "2 outputs"),
         (Lambda(lambda m, x: x * m.w, w=nn.Parameter(torch.tensor(torch.nan))), "batch of 2", "'w' holds NaN"),
     ],

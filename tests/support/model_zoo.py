@@ -187,9 +187,9 @@ def inputs(shape, rows=4, seed=1):
 def save_pt2(module, shape, path, *, batch=2, dynamic=None, decompose=False, dtype=torch.float32):
     """`dynamic` lists the axes to leave free."""
     free = dynamic and (dict.fromkeys(dynamic, torch.export.Dim.AUTO),)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), path.open("wb") as file:
         program = torch.export.export(module, (inputs(shape, batch).to(dtype),), dynamic_shapes=free)
-        torch.export.save(program.run_decompositions() if decompose else program, path)
+        torch.export.save(program.run_decompositions() if decompose else program, file)
     return path
 
 
