@@ -61,7 +61,7 @@ def short_schedule(*, inputs: int, parameters: int, fine_tune: bool, generator: 
     The rate falls with the model's size, and sooner when there are trained weights to keep.
     """
     rate = 3e-3 * min(1.0, math.sqrt((3e5 if fine_tune else 3e6) / parameters))
-    schedule = Schedule(2 if fine_tune else 10, 64 if fine_tune else 128, "adamw", rate, "cosine", 0.05)
+    schedule = Schedule(3 if fine_tune else 10, 64 if fine_tune else 128, "adamw", rate, "cosine", 0.05)
     if generator:
         schedule = replace(schedule, batch_size=64, learning_rate=rate / 3, weight_decay=0.0, momentum=0.5)
     updates_in_epoch = max(inputs // schedule.batch_size, 1)
