@@ -49,7 +49,11 @@ def check_same_files(
             field="model",
         )
     inputs = [(index, smoothed.label(index)) for index in smoothed.indices]
-    if list(smoothed.dataset.shape) != before.shape or inputs != [(row.index, row.label) for row in reused.rows]:
+    same_values = (list(smoothed.dataset.shape), smoothed.dataset.info.fingerprint) == (
+        before.shape,
+        before.fingerprint,
+    )
+    if not same_values or inputs != [(row.index, row.label) for row in reused.rows]:
         raise InputError("The reused job read other inputs from this file. Read it the same way.", field="dataset")
 
 
