@@ -66,6 +66,16 @@ def file_names(data, folder):
     )
 
 
+def log(data, folder):
+    """What is accepted must also make a report's tables."""
+    from smoothcert.datasets.entry import Entry
+    from smoothcert.datasets.logs import read_log
+    from smoothcert.report.compose import build
+
+    for table in build([read_log(Entry("log", len(data), lambda: io.BytesIO(data)))]).tables.values():
+        table.texts()
+
+
 def model(data, folder):
     from smoothcert.models.load import load_network
 
@@ -98,8 +108,9 @@ def checkpoint(**settings):
 
 def exported():
     import torch
-    from smoothcert.models.export import export_module
     from torch import nn
+
+    from smoothcert.models.export import export_module
 
     layers = [nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)]
     return export_module(nn.Sequential(*layers).eval(), torch.zeros(2, 1, 6, 6))
@@ -139,6 +150,11 @@ NAMES = [
     b"1x_test.npy\n2y_test.npy\n3classes.npy\n1data_batch_1",
     b"5train.csv\n5val.csv",
 ]
+LOGS = [
+    b"idx\tlabel\tpredict\tradius\tcorrect\ttime\r\n0\t3\t3\t0.378\t1\t0:02:28.47\r\n20\t7\t-1\t0.0\t0\t15.6\r\n",
+    b"Title\nlabel;Prediction;radius\ntensor(1);1,0;7,11e-05\n",
+    b"0 3 3 1.5 1 15\n1 2 0 2 0 15\n",
+]
 MODELS = "smoothcert.models.load"
 
 TARGETS = {
@@ -159,6 +175,7 @@ TARGETS = {
     ),
     "tensors": Target(dataset, formats("safetensors", "pt", "pt legacy tuple", "pt pairs")),
     "image": Target(dataset, pictures),
+    "log": Target(log, lambda: LOGS, "smoothcert.datasets.logs"),
     "checkpoint": Target(model, lambda: [checkpoint(), checkpoint(_use_new_zipfile_serialization=False)], MODELS),
     "checkpoint-pickle": member_of(checkpoint, "data.pkl"),
     "pt2": Target(model, lambda: [exported()], MODELS),

@@ -30,7 +30,7 @@ async def get_report_file(
     store: StoreDep,
     owner: Owner,
 ) -> Response:
-    """A figure (`accuracy.svg`, `.pdf`), a table (`accuracy.csv`, `.md`, `.tex`) or `all.zip`. A 404 lists the names."""
+    """A figure (`accuracy.svg`, `.pdf`), a table (`accuracy.csv`, `.md`, `.tex`) or `all.zip`. A 404 lists them."""
     return await make_report(ReportRequest(jobs=[job.id], radii=query.radii, file=file), store, owner)
 
 

@@ -103,7 +103,7 @@ def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files
         for other in beside
         if isinstance(other.job.result, AttackResult)
         and other.job.result.target == target
-        and other.file_hashes(*files) == source.file_hashes(*files)
+        and other.identities(*files) == source.identities(*files)
     ]
 
 

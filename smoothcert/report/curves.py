@@ -92,7 +92,7 @@ class Curve:
             corners = np.unique([0.0, *self.reached])
             if len(corners) > most:
                 even = corners[np.searchsorted(corners, np.linspace(0, corners[-1], most // 2))]
-                corners = np.union1d(even, thinned(corners, most // 2))
+                corners = np.union1d(even, thinned(self.reached, most // 2))
             radii = np.array([*corners, max(self.largest, np.nextafter(corners[-1], np.inf))])
         band = self.band(radii) if banded and self.labelled else None
         shape = "points" if self.decided else "falling"

@@ -91,7 +91,7 @@ def _plot(axes: Axes, series: Series, place: int, count: int) -> Artist:
         return bars.patches[0]
     step: Any = _STEPS.get(series.shape)
     if series.band is not None and series.shape == "points":
-        axes.vlines(x, *series.band, color=look.colour, alpha=0.35, linewidth=4.5)
+        axes.vlines(x, *series.band, color=look.colour, alpha=0.25, linewidth=6)
     elif series.band is not None:
         low, high = (np.asarray(edge, float) for edge in series.band)
         axes.fill_between(x, low, high, step=step, color=look.colour, alpha=0.16, linewidth=0)
@@ -104,8 +104,8 @@ def _plot(axes: Axes, series: Series, place: int, count: int) -> Artist:
         linestyle="none" if series.shape == "points" else (0, look.dashes) if look.dashes else "-",
         drawstyle=f"steps-{step}" if step else "default",
         marker=look.marker if marked else "none",
-        markersize=5 if series.shape == "points" and len(x) <= 40 else 3.2,
-        zorder=3 if series.claim == "certificate" else 3.1,
+        markersize=6 if series.shape == "points" and len(x) <= 40 else 3.2,
+        zorder=3.1 if series.claim == "certificate" else 3,
         clip_on=False,
         in_layout=False,
     )

@@ -32,9 +32,10 @@ class JobSource:
         files = self.provenance.files
         return next((files[field].name for field in fields if field in files), "")
 
-    def file_hashes(self, *fields: str) -> list[str | None]:
-        files = self.provenance.files
-        return [files[field].sha256 if field in files else None for field in fields]
+    def identities(self, *fields: str) -> list[tuple[str, str] | None]:
+        """What these fields name. On a service the id counts too, since one file can be uploaded with other options."""
+        files = (self.provenance.files.get(field) for field in fields)
+        return [(file.sha256, file.id if self.job.id else "") if file else None for file in files]
 
     @property
     def subject(self) -> str:

@@ -6,6 +6,8 @@ from smoothcert.report.document import Claim, Series
 
 INK, MUTED, GRID, SHADE = "#1c2433", "#5b6577", "#e3e6ec", "#f1f3f6"
 """The style sheet swaps these four for a dark screen. The colours below suit both."""
+GREY = 6
+"""The tone of a certificate that is only there for contrast."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,12 @@ class Look:
 
 _LOOKS: dict[Claim | None, tuple[tuple[str, ...], tuple[float, ...], str]] = {
     "certificate": (
-        ("#0d9488", "#3b82f6", "#a855f7", "#65a30d", "#ec4899", "#06b6d4", "#8a94a6", "#b08968"),
+        ("#0d9488", "#3b82f6", "#a855f7", "#65a30d", "#ec4899", "#06b6d4", "#a3adbd", "#b08968"),
         (),
         "o",
     ),
     "ceiling": (("#d97706", "#c2410c", "#ca9f04", "#a8703a", "#f0925a", "#8f7d2a"), (4, 2), "v"),
-    "witness": (("#e11d48", "#c026d3", "#f4829b"), (5, 1.5, 1, 1.5), "x"),
+    "witness": (("#e11d48", "#c026d3", "#db2777"), (5, 1.5, 1, 1.5), "x"),
     "estimate": (("#6366f1", "#0ea5e9", "#a78bfa"), (1.2, 1.4), "D"),
     None: (("#7c889c", "#b08968", "#38a3c9"), (), "s"),
 }

@@ -25,7 +25,7 @@ from smoothcert.report.wording import DOWN, NORMS, UP, counted, given, number, p
 from smoothcert.schemas.attack import AttackRequest, AttackResult, AttackRow, Distance, Transfer
 
 DISTANCES: dict[Distance, str] = {
-    "unconstrained": "any input",
+    "unconstrained": "unconstrained",
     "in_distribution": "within the generator's range",
     "latent": "in latent space",
 }
@@ -92,7 +92,7 @@ def _distances(request: AttackRequest, result: AttackResult, rows: Sequence[Atta
         )
     if "latent" in series:
         blocks.append(Figure("latent", "Between latents", Axis("Latent distance"), fooled, [series["latent"]], caption))
-    columns = [Column("Perturbed to", "text"), Column("Quantile", "given"), Column("Distance")]
+    columns = [Column("Perturbation", "text"), Column("Quantile", "given"), Column("Distance")]
     columns += [Column("Over the mean norm"), Column("Unseen data, at most")]
     lines: list[list[Cell]] = [
         [DISTANCES[name], at.quantile, at.witness, at.witness_normalized, at.upper_bound]
@@ -148,7 +148,8 @@ def _pairs(source: JobSource, result: AttackResult, rows: Sequence[AttackRow]) -
         (
             witness.picture,
             f"{class_name(row.prediction, result.class_names)} → {class_name(witness.prediction, result.class_names)}",
-            f"input {row.index}, {number(witness.distance, UP)}" + (name != "unconstrained") * f" {DISTANCES[name]}",
+            f"Input {row.index}, distance {number(witness.distance, UP)}"
+            + (name != "unconstrained") * f" {DISTANCES[name]}",
         )
         for row in rows
         for name, witness in row.witnesses.items()

@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from smoothcert.report.document import Axis, Cell, Column, Figure, Prose, Report, Section, Series, Table, Tile
-from smoothcert.report.sections.side_by_side import CEILING_NAMES, ORDERS
-from smoothcert.report.wording import DOWN, NORMS, UP, counted, number
+from smoothcert.report.document import Axis, Cell, Column, Figure, Prose, Report, Section, Table, Tile
+from smoothcert.report.sections.side_by_side import CEILING_NAMES, ORDERS, ceiling_series
+from smoothcert.report.wording import DOWN, NORMS, UP, capital, counted, number
 from smoothcert.schemas.smoothing_bound import MeanGap, SmoothingBoundResult, SmoothingBoundRow
 from smoothcert.schemas.smoothing_query import Ceilings
 from smoothcert.theory.ceilings import CEILINGS, evaluate
 
 CEILING_IS_NO_BOUND = "That true robustness is below a ceiling. A ceiling limits certificates, not the classifier."
+_SLACK = 1e-8
+"""A smaller gap is only what keeps each figure on its safe side."""
 _CAUSES = {
     "draws": "the number of draws",
     "model": "the model",
@@ -58,19 +60,20 @@ def _against_rate(result: SmoothingBoundResult) -> Figure:
     request = result.certification
     noise, order = request.noise_at(request.sigma, result.dimension), ORDERS[request.norm]
     rates = special.expit(np.linspace(0.04, special.logit(0.99999), 40))
-    series = [Series("proved radius", rates, noise.radii(rates, order), "certificate")]
-    for tone, (name, formula) in enumerate(CEILINGS.items()):
-        if not np.isnan(values := evaluate(formula, p=rates, noise=noise, order=order).values).all():
-            series.append(Series(CEILING_NAMES[name], rates, values, "ceiling", tone=tone))
+    ceilings = {name: evaluate(each, p=rates, noise=noise, order=order).values for name, each in CEILINGS.items()}
+    series, tight = ceiling_series(rates, noise.radii(rates, order), ceilings)
     axes = Axis("Vote rate", "rate"), Axis(f"{NORMS[request.norm]} radius", "log")
-    caption = f"For this noise, among {result.dimension:,} coordinates. The model decides only the vote rate."
-    return Figure("ceilings", "Certificate and ceilings against the vote rate", *axes, series, caption)
+    caption = f"For this noise, among {result.dimension:,} coordinates. The model decides only the vote rate. {tight}"
+    return Figure("ceilings", "Certificate and ceilings against the vote rate", *axes, series, caption.strip())
 
 
 def _means(mean: MeanGap) -> Table:
     columns = [Column("Ceiling", "text"), Column("Mean"), Column("Above the certificate")]
+    certificate = mean.certificate or 0
     rows: list[list[Cell]] = [
-        [CEILING_NAMES[name].capitalize(), None if gap is None else gap + (mean.certificate or 0), gap]
+        [capital(CEILING_NAMES[name]), None, None]
+        if gap is None
+        else [capital(CEILING_NAMES[name]), certificate + gap, gap if gap > _SLACK * certificate else 0]
         for name, gap in mean.gap
     ]
     caption = " ".join(dict.fromkeys([f"Over {counted(mean.inputs, 'certified input')}.", *mean.reasons.values()]))

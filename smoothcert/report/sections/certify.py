@@ -61,7 +61,7 @@ def certify_report(
             f"{figures.abstained:,}",
             f"abstained, and {figures.misclassified:,} wrong" if curve.labelled else "abstained",
         ),
-        Tile(f"{figures.draws:,}", "draws" + (f", {saving:.1f}× fewer than fixed n" if saving >= 1.05 else "")),
+        Tile(f"{figures.draws:,}", "draws" + (f"; fixed n takes {saving:.1f}× as many" if saving >= 1.05 else "")),
     ]
     return Report(
         title="Certification",

@@ -8,6 +8,7 @@ from typing import TypeVar
 from smoothcert.report.certificates import Certificates
 from smoothcert.report.document import Axis, Column, Figure, Section, Series, Table
 from smoothcert.report.sources import class_name
+from smoothcert.report.style import GREY
 from smoothcert.report.wording import given
 from smoothcert.schemas.certify import CertifyRow
 from smoothcert.schemas.predict import PredictRow
@@ -44,8 +45,8 @@ def class_sections(found: Certificates, radius: float) -> list[Section]:
     shares = [[fmean(_counts(row) and row.radius >= at for row in rows) for rows in groups.values()] for at in radii]
     name = "Certified accuracy" if found.labelled else "Share certified"
     series = [
-        Series(f"at radius {given(at)}", values, (), "certificate", tone=len(radii) - 1 - place)
-        for place, (at, values) in enumerate(zip(radii, shares, strict=True))
+        Series(f"at radius {given(at)}", values, (), "certificate", tone=0 if at == radius else GREY)
+        for at, values in zip(radii, shares, strict=True)
     ]
     columns = [
         Column("Class" if found.labelled else "Predicted class", "text"),

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from smoothcert.report.document import Facts, Report, Section, Tile
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import given, number, percent, shortened
+from smoothcert.report.wording import DOWN, given, number, percent, shortened
 from smoothcert.schemas.preflight import DryRunResult, Preflight
 
 _UNLISTED = ("kind", "dry_run", "inputs", "class_names")
@@ -28,6 +28,8 @@ def _text(name: str, value: Any) -> str:
     if isinstance(value, float):
         if name.endswith(("accuracy", "agreement")):
             return percent(value)
+        if name == "largest_radius":
+            return number(value, DOWN)
         return f"{value:,.0f}" if name == "draws_per_second" else given(value)
     return f"{value:,}" if isinstance(value, int) and name != "seed" else str(value)
 

@@ -1,14 +1,15 @@
 """Each input's certificate, beside the ceilings on any certificate and beside a witness."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from smoothcert.report.curves import thinned
-from smoothcert.report.document import Axis, Cell, Column, Figure, Prose, Section, Series, Table
-from smoothcert.report.wording import NORMS
+from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, Table
+from smoothcert.report.wording import NORMS, capital, counted
 from smoothcert.theory.ceilings import CEILINGS, evaluate
 from smoothcert.theory.noise import Noise
 
@@ -36,6 +37,21 @@ class Bracket:
     witness: float | None = None
 
 
+def ceiling_series(
+    x: Numbers, certificates: Numbers, ceilings: Mapping[str, Numbers], shape: Literal["line", "marked"] = "line"
+) -> tuple[list[Series], str]:
+    """The certificate and each ceiling that applies; and a remark, if a ceiling is hidden under the certificate."""
+    series, remark = [Series("proved radius", x, certificates, "certificate", shape)], ""
+    for name, values in ceilings.items():
+        if np.isnan(values := np.asarray(values, float)).all():
+            continue
+        if np.allclose(values, np.asarray(certificates, float), rtol=1e-6, atol=0, equal_nan=True):
+            remark = f"The {CEILING_NAMES[name]} ceiling equals the certificate: no proof gets more from a vote rate."
+        else:
+            series.append(Series(CEILING_NAMES[name], x, values, "ceiling", shape, len(series) - 1))
+    return series, remark
+
+
 def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attacked: bool, remark: str = "") -> Section:
     """`attacked` says that witnesses were searched for."""
     if not brackets:
@@ -48,23 +64,25 @@ def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attack
     witnesses = np.array([bracket.witness for bracket in ordered], float)
 
     at = thinned(np.arange(len(ordered)), _MOST_INPUTS).astype(int)
-    series = [Series("proved radius", at + 1, certificates[at], "certificate")]
-    series += [Series(CEILING_NAMES[n], at + 1, v[at], "ceiling", tone=t) for t, (n, v) in enumerate(ceilings.items())]
+    series, tight = ceiling_series(at + 1, certificates[at], {name: each[at] for name, each in ceilings.items()})
     columns = [Column("Input", "index"), Column("Radius", claim="certificate")]
-    columns += [Column(CEILING_NAMES[name].capitalize(), claim="ceiling") for name in ceilings]
+    columns += [Column(capital(CEILING_NAMES[name]), claim="ceiling") for name in ceilings]
     values = [certificates, *ceilings.values()]
     if attacked:
         series.append(Series("smallest perturbation found", at + 1, witnesses[at], "witness", "points"))
         columns.append(Column("Distance", claim="witness"))
         values.append(witnesses)
         lead = "True robustness lies between the certificate and the witness. A ceiling limits only certificates."
+        if crossed := int(np.sum(witnesses < certificates)):
+            lead = (
+                f"A witness lies inside the certificate of {counted(crossed, 'input')}, so one of the two is false. "
+                "Beyond what α allows, that means that the model or the data was read with different options."
+            )
     else:
         lead = (
-            "The gap up to a ceiling is all that a cleverer proof could gain from the same votes. True robustness may "
-            "be higher still; to bound it from above, report this job together with an attack at the same σ."
+            "The gap up to a ceiling is all that a cleverer proof could gain from the same vote rate. True robustness "
+            "may be higher still; to bound it from above, report this job together with an attack at the same σ."
         )
-    if "halfspace" in ceilings and np.allclose(ceilings["halfspace"], certificates, rtol=1e-6):
-        remark = f"The half-space ceiling equals the certificate: no proof gets more from these votes. {remark}"
     lines: list[list[Cell]] = [
         [bracket.index, *(None if math.isnan(value) else value for value in figures)]
         for bracket, figures in zip(ordered, np.transpose(values).tolist(), strict=True)
@@ -72,7 +90,7 @@ def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attack
     axes = Axis("Inputs, in order of their certificates", "count"), Axis(f"{NORMS[norm]} distance")
     caption = "Ceilings are at the vote rate that was proved." + attacked * " A dash: no witness was found."
     blocks = [
-        Figure("side-by-side", "Each input", *axes, series, remark.strip()),
+        Figure("side-by-side", "From the smallest radius to the largest", *axes, series, f"{tight} {remark}".strip()),
         Table("side-by-side", "Each input", columns, sorted(lines, key=lambda line: line[0] or 0), caption),
     ]
     return Section(_TITLE, blocks, lead)

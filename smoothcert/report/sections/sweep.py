@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from smoothcert.report.certificates import Certificates
 from smoothcert.report.curves import Curve, default_radii, typical_radius
-from smoothcert.report.document import Axis, Block, Cell, Column, Figure, Prose, Report, Section, Series, Table, Tile
+from smoothcert.report.document import Axis, Block, Cell, Column, Figure, Prose, Report, Section, Table, Tile
 from smoothcert.report.sections.ceilings import CEILING_IS_NO_BOUND
 from smoothcert.report.sections.certify import ARITHMETIC, FAIR_SAMPLE, PLAIN_MODEL, guarantee
 from smoothcert.report.sections.comparison import accuracy_section
-from smoothcert.report.sections.side_by_side import CEILING_NAMES
+from smoothcert.report.sections.side_by_side import CEILING_NAMES, ceiling_series
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import DOWN, NORMS, counted, given, percent, sure
+from smoothcert.report.wording import DOWN, NORMS, capital, counted, given, percent, sure
 from smoothcert.schemas.sweep import SweepLevel, SweepResult
 
 
@@ -82,7 +82,7 @@ def _gaps(levels: Sequence[SweepLevel], norm: str) -> list[Block]:
     ceilings = {name: [ceiling(level, name) for level in levels] for name in CEILING_NAMES}
     ceilings = {name: values for name, values in ceilings.items() if any(values)}
     columns = [Column("σ", "given"), Column("Inputs", "count"), Column("Radius", claim="certificate")]
-    columns += [Column(CEILING_NAMES[name].capitalize(), claim="ceiling") for name in ceilings]
+    columns += [Column(capital(CEILING_NAMES[name]), claim="ceiling") for name in ceilings]
     rows: list[list[Cell]] = [
         [level.sigma, level.mean.inputs, *values]
         for level, *values in zip(levels, certificates, *ceilings.values(), strict=True)
@@ -90,7 +90,5 @@ def _gaps(levels: Sequence[SweepLevel], norm: str) -> list[Block]:
     table = Table("ceilings", "At each σ", columns, rows)
     if not any(certificates):
         return [table]
-    series = [Series("proved radius", sigmas, certificates, "certificate", "marked")]
-    for tone, (name, values) in enumerate(ceilings.items()):
-        series.append(Series(CEILING_NAMES[name], sigmas, values, "ceiling", "marked", tone))
-    return [Figure("ceilings", "Against σ", Axis("σ"), Axis(f"Mean {norm} radius"), series), table]
+    series, tight = ceiling_series(sigmas, certificates, ceilings, "marked")
+    return [Figure("ceilings", "Against σ", Axis("σ"), Axis(f"Mean {norm} radius"), series, tight), table]

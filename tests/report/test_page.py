@@ -1,0 +1,203 @@
+"""The web page, in a real browser against a real service."""
+
+import re
+import zipfile
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from safetensors.torch import save_file
+
+import smoothcert
+from smoothcert.schemas.kinds import KINDS
+from smoothcert.store.facade import Store
+from tests.support import certified
+from tests.support.browser import PHONE, chromium, overflow, watched_page
+from tests.support.service import running_service
+
+expect.set_options(timeout=90_000)
+NAME = '<img src=x onerror="alert(1)"> $a_1$'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    save_file(certified.linear().state_dict(), folder / "plane.safetensors")
+    x, y = certified.inputs()
+    np.savez(folder / "points.npz", x=x, y=y)
+    return folder / "plane.safetensors", folder / "points.npz"
+
+
+@pytest.fixture(scope="module")
+def client(service):
+    with smoothcert.Client(service.url) as connected:
+        yield connected
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def upload(page, field, path, name=None):
+    press(page, f"Upload the {field}")
+    page.locator("dialog [name=file]").set_input_files(path)
+    if name:
+        page.locator("dialog [name=name]").fill(name)
+    press(page, "Upload")
+    expect(page.locator("dialog")).to_have_count(0)
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        press(page, button)
+    return download.value.path()
+
+
+def job_id(page):
+    page.wait_for_url(re.compile("#/jobs/"))
+    return page.url.rpartition("/")[2]
+
+
+def test_upload_run_and_read_the_report(browser, service, client, files):
+    with watched_page(browser, service.url) as page:
+        page.goto(service.url)
+        page.get_by_role("link", name="Certify a model").click()
+        upload(page, "model", files[0], NAME)
+        upload(page, "dataset", files[1])
+        page.get_by_label("Noise level σ").fill("1/2")
+        page.get_by_label("Draws n", exact=True).fill("2,000")
+        page.get_by_label("Radii", exact=True).fill("0.25, 0.5")
+        press(page, "Start")
+        id = job_id(page)
+        expect(page.locator(".answer")).to_contain_text("of 100 inputs")
+
+        job = client.jobs.get(id)
+        assert [job.request[name] for name in ("sigma", "n", "radii")] == [0.5, 2000, [0.25, 0.5]]
+        shown = page.locator(".table[data-name=accuracy] td:nth-child(3)").all_inner_texts()
+        assert shown == [f"{point.accuracy:.1%}" for point in job.result.certified_accuracy]
+        expect(page.locator(".subject")).to_contain_text(NAME)
+        assert page.locator("main img").count() == 0
+        assert downloaded(page, "Save accuracy as PDF").read_bytes().startswith(b"%PDF")
+        assert rb"\toprule" in downloaded(page, "Save accuracy as LaTeX").read_bytes()
+
+        press(page, "Release gate")
+        page.get_by_label("Radius", exact=True).fill("0.25")
+        page.get_by_label("Min accuracy").fill("0.3")
+        press(page, "Decide")
+        expect(page.locator("dialog .status")).to_have_text("pass")
+        page.keyboard.press("Escape")
+
+        page.get_by_role("link", name="Run again").click()
+        expect(page.get_by_label("Radii", exact=True)).to_have_value("0.25, 0.5")
+        press(page, "Check and estimate the time")
+        expect(page.locator(".answer")).to_contain_text("passed every check")
+
+
+def test_watch_the_curve_grow_and_cancel(browser, service, client, files, tmp_path):
+    np.savez(tmp_path / "many.npz", **{name: np.repeat(rows, 300, 0) for name, rows in np.load(files[1]).items()})
+    job = client.submit("certify", model=files[0], dataset=tmp_path / "many.npz", sigma=0.5, stopping="fixed")
+    try:
+        with watched_page(browser, service.url, viewport=PHONE) as page:
+            page.goto(f"{service.url}/#/jobs/{job.id}")
+            first = page.locator(".live h3").inner_text()
+            expect(page.locator(".live h3")).not_to_have_text(first, use_inner_text=True)
+            expect(page.locator(".live polyline")).to_have_count(1)
+            expect(page.locator(".watch")).to_contain_text("of 30,000")
+            assert overflow(page) <= 0
+            press(page, "Cancel")
+            expect(page.locator(".watch .status")).to_have_text("canceled")
+            assert client.jobs.get(job.id).status == "canceled"
+
+            press(page, "Delete")
+            press(page.locator("dialog"), "Delete")
+            expect(page.locator(".hero")).to_be_visible()
+            assert job.id not in [each.id for each in client.jobs.list()]
+    except BaseException:
+        client.jobs.cancel(job.id)
+        raise
+
+
+def test_compare_jobs_and_a_log(browser, service, client, files, tmp_path):
+    jobs = [client.run("certify", model=files[0], dataset=files[1], sigma=sigma, n=500) for sigma in (0.25, 0.5)]
+    (log := tmp_path / "theirs").write_bytes(client.jobs.tsv(jobs[0].id).replace("\n", "\r\n").encode())
+    with watched_page(browser, service.url, viewport=PHONE, color_scheme="dark") as page:
+        page.goto(f"{service.url}/#/compare?job={jobs[0].id}&job={jobs[1].id}")
+        expect(page.get_by_role("heading", name="Input by input")).to_be_visible()
+        page.get_by_label("Logs from other tools").set_input_files(log)
+        press(page, "Compare")
+        expect(page.locator(".figure[data-name=accuracy] .legend li")).to_have_count(3)
+        assert overflow(page) <= 0
+        with zipfile.ZipFile(downloaded(page, "Save every figure and table")) as bundle:
+            assert "theirs" in bundle.read("accuracy.csv").decode()
+
+
+def test_every_field_of_every_kind_is_on_a_form_that_fits_a_phone(browser, service):
+    with watched_page(browser, service.url, viewport=PHONE) as page:
+        for kind, schemas in KINDS.items():
+            page.goto(f"{service.url}/#/new/{kind}")
+            expect(page.locator(".kinds [aria-current]")).to_have_attribute("href", f"#/new/{kind}")
+            page.locator("summary").evaluate_all("all => all.forEach(one => one.click())")
+            names = page.locator("form [name]").evaluate_all("all => all.map(one => one.labels.length && one.name)")
+            assert {name.partition(".")[0] for name in names} == set(schemas.request.model_fields) - {"kind", "dry_run"}
+            assert overflow(page) <= 0
+
+
+def test_faults_stand_beside_their_cause(browser, service, client, files, tmp_path):
+    client.models.wait(client.upload_model(files[0]).id)
+    client.datasets.wait(client.upload_dataset(files[1]).id)
+    (tmp_path / "notes.txt").write_text("not a model")
+    with watched_page(browser, service.url, allowed=["status of 422", "status of 404"]) as page:
+        page.goto(f"{service.url}/#/new/certify")
+        page.get_by_label("Noise level σ").fill("0,25")
+        press(page, "Start")
+        expect(page.get_by_label("Noise level σ")).to_have_accessible_description(re.compile("valid number"))
+        expect(page.get_by_label("Noise level σ")).to_be_focused()
+
+        press(page, "Upload the model")
+        page.locator("dialog [name=file]").set_input_files(tmp_path / "notes.txt")
+        press(page, "Upload")
+        expect(page.locator("dialog p.error")).not_to_be_empty()
+        assert "notes.txt" not in [model.name for model in client.models.list()]
+
+        page.goto(f"{service.url}/#/jobs/job_0")
+        expect(page.locator("main [role=alert]")).to_contain_text("job_0")
+
+
+def test_with_a_key_and_only_the_keyboard(browser):
+    def tab_to(page, name):
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent") == name:
+                return page.keyboard.press("Enter")
+        pytest.fail(f"Tab never reaches {name}")
+
+    with running_service(workers=0, wait=False) as service, Store(service.settings) as store:
+        key = store.keys.add("reviewer")
+        with watched_page(browser, service.url, allowed=["status of 401"]) as page:
+            page.goto(service.url)
+            expect(page.locator("#key")).to_be_focused()
+            page.keyboard.type("mistyped\n")
+            expect(page.locator("dialog")).to_contain_text("unknown or revoked")
+            page.keyboard.type(f"{key}\n")
+            expect(page.locator("#workers")).to_contain_text("No workers")
+            tab_to(page, "Run the demo")
+            expect(page.locator(".watch .status")).to_have_text("queued")
+            tab_to(page, "Cancel")
+            expect(page.locator(".watch .status")).to_have_text("canceled")
+            assert store.jobs.get("reviewer", job_id(page)).status == "canceled"
+            assert key not in page.url + page.evaluate("JSON.stringify(localStorage) + document.cookie")
+
+
+def test_a_saved_report_needs_no_network_and_fits_a_phone(browser, service, client, files, tmp_path):
+    done = client.run("certify", model=files[0], dataset=files[1], sigma=0.5, n=500)
+    (path := tmp_path / "report.html").write_bytes(client.jobs.report(done.id))
+    with watched_page(browser, path.as_uri(), viewport=PHONE, color_scheme="dark", offline=True) as page:
+        page.goto(path.as_uri())
+        assert overflow(page) <= 0
+        expect(page.locator(".plot text", has_text="ℓ2 radius")).to_have_css("fill", "rgb(230, 233, 239)")
