@@ -4,6 +4,7 @@ import math
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,12 +41,17 @@ def kept_with(networks: list[Network], key: tuple[object, ...], make: Callable[[
     return kept
 
 
+def own_copy(inputs: Tensor) -> Tensor:
+    """For a model that may write into its input, or call `view` on what follows from it."""
+    return inputs.clone(memory_format=torch.contiguous_format)
+
+
 def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
     """A model on the probe's device, once it is seen to be a function of each input alone."""
     plain = private_copy(function).requires_grad_(False).to(probe.device)
     try:
         with torch.no_grad():
-            reference = checked_logits(lambda rows: plain(rows).flatten(1), probe)
+            reference = checked_logits(lambda rows: plain(own_copy(rows)).flatten(1), probe)
     except InputError as error:
         raise InputError(
             f"The {field.replace('_', ' ')} must give finite values, the same on every call and in every batch, and "
@@ -53,8 +59,11 @@ def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
             field=field,
         ) from error
     tuned = for_gradients(function, probe.device)
-    with torch.no_grad():
-        return Forms(plain, tuned if agrees(tuned(probe.clone()).flatten(1), reference) else plain)
+    # A model that calls `view` on a feature map cannot take it channels last.
+    with suppress(RuntimeError), torch.no_grad():
+        if agrees(tuned(own_copy(probe)).flatten(1), reference):
+            return Forms(plain, tuned)
+    return Forms(plain, plain)
 
 
 def require_gradients(networks: list[Network], function: Function, probe: Tensor, field: str) -> None:
@@ -67,7 +76,7 @@ def require_gradients(networks: list[Network], function: Function, probe: Tensor
         raise refusal
     with torch.enable_grad():
         points = probe.clone().requires_grad_()
-        values = function(points.clone()).flatten(1)
+        values = function(own_copy(points)).flatten(1)
         # Unequal weights, since a softmax's outputs have a constant sum.
         weighted = values * torch.arange(1, values.shape[1] + 1, device=values.device)
         if not values.requires_grad or not gradient(weighted, points).any():

@@ -18,6 +18,6 @@ def for_gradients(function: nn.Module, device: torch.device) -> nn.Module:
 
     tuned = rewrite(private_copy(function), change).requires_grad_(False).to(device)
     for layer in tuned.modules():
-        if isinstance(layer, nn.ConvTranspose2d):
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     return tuned

@@ -73,8 +73,8 @@ class Attack:
     batches: Batches
     rivals: int = RIVALS
 
-    def search(self, steps: int, notebook: Notebook, start: Tensor | None = None) -> Tensor:
-        """For each origin, the best point found, or the last one tried. `start` gives points to improve on."""
+    def search(self, steps: int, notebook: Notebook) -> Tensor:
+        """For each origin, the best point found, or the last one tried."""
 
         def refine(walk: _Walk, number: int) -> _Walk:
             return self._step(walk, _falling(number / steps, *_REFINING_SHARES), _OVERSHOOT)
@@ -82,9 +82,7 @@ class Attack:
         def finish(walk: _Walk, number: int) -> _Walk:
             return self._step(walk, 0.0, min(_FIRST_FINISHING_OVERSHOOT * 2**number, 1), only=~walk.fooled)
 
-        walk = notebook.loop(
-            "refine", self._race(steps, notebook) if start is None else self._from(start), refine, steps
-        )
+        walk = notebook.loop("refine", self._race(steps, notebook), refine, steps)
         walk = walk._replace(fooled=torch.zeros_like(walk.fooled))
         walk = notebook.loop("finish", walk, finish, _FINISHING_STEPS, until=lambda walk: bool(walk.fooled.all()))
         return self._points(self.origins, torch.where(walk.best_cost.isfinite()[:, None], walk.best, walk.delta))
@@ -96,16 +94,12 @@ class Attack:
             share = _falling((number - 1) / laps, *_RACING_SHARES) if number else 1.0
             return self._step(walk, share, _OVERSHOOT, loyal=True)
 
-        ranked = notebook.once("survey", self._ranked_rivals).split(1, 2)
+        ranked = torch.split(notebook.once("survey", self._ranked_rivals), 1, 2)
         walks = [notebook.loop(f"rival {place}", _begin(zeros, each), lap, laps) for place, each in enumerate(ranked)]
         stacked, rows = _Walk(*map(torch.stack, zip(*walks, strict=True))), self._rows()
-        leader, finder = stacked.outlook.argmin(0), stacked.best_cost.argmin(0)
+        leader, finder = stacked.outlook.nan_to_num(math.inf).argmin(0), stacked.best_cost.argmin(0)
         walk = _Walk(*(values[leader, rows] for values in stacked))
         return walk._replace(best=stacked.best[finder, rows], best_cost=stacked.best_cost[finder, rows])
-
-    def _from(self, start: Tensor) -> _Walk:
-        (logits,) = self.batches.map(lambda points, rows: (self.view(points, rows).logits,), start, self._rows())
-        return _begin(start - self.origins, _others(logits, self.classes).argmax(2, keepdim=True))
 
     def _ranked_rivals(self, notebook: Notebook) -> Tensor:
         """(rows, classifiers, rivals): the classes whose boundaries look nearest from the origin."""
@@ -121,7 +115,7 @@ class Attack:
         box = self._box(points.detach())
         for model, place in product(*map(range, likely.shape[1:])):
             margin = margins[:, model].gather(1, likely[:, model, place, None])
-            slope = gradient(margin, points)
+            slope = gradient(margin, points, again=True)
             if box is not None:
                 slope = slope * (torch.where(slope > 0, box.high, -box.low) > 0)
             distances[:, model, place] = -margin.detach()[:, 0] / lengths(slope, DUALS[self.norm]).clamp_min(TINY)
@@ -151,7 +145,8 @@ class Attack:
         clear = 1.5 * ROUNDING * logits.detach().abs().amax(2, keepdim=True)
         rivals = walk.rivals if loyal else torch.where(lead > 0, leader, walk.rivals)
         margin = margins.gather(2, rivals)
-        slopes = torch.stack([gradient(each, points) for each in margin.unbind(1)], 1)
+        shared = own_cost is not None or margin.shape[1] > 1
+        slopes = torch.stack([gradient(each, points, again=shared) for each in margin.unbind(1)], 1)
 
         cost = lengths(delta, self.norm) if own_cost is None else own_cost.detach()
         fooled = (lead > clear).all(1)[:, 0] & logits.isfinite().flatten(1).all(1)
@@ -171,7 +166,10 @@ class Attack:
             velocity = _SLIDING_MOMENTUM * velocity + unit(downhill)
             goal = delta - _SLIDING_PACE * share * lengths(delta)[:, None] * unit(velocity)
         landed = self._landed(goal, slopes, needs + climbed, box)
-        outlook = lengths(self._landed(delta, slopes, needs + climbed, box), self.norm) if loyal else cost
+        outlook = cost
+        if loyal:
+            outlook = lengths(self._landed(delta, slopes, needs + climbed, box), self.norm)
+            outlook = outlook * cost / lengths(delta, self.norm)
         stride = landed - delta
         longest = lengths(delta).maximum(self.reach[rows, 0])
         return _Walk(

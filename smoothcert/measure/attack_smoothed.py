@@ -99,11 +99,11 @@ class SmoothedTarget:
         drawn = inputs.new_empty(len(inputs), self.copies // 2, math.prod(shape))
         for index, out in zip(indices, drawn, strict=True):
             self.voter.streams.add(torch.zeros_like(out[0]), (Phase.ATTACK, index, 0), 0, out=out)
-        noise = from_rows(torch.cat([drawn, -drawn], 1), shape).unflatten(0, (len(inputs), self.copies))
+        noise = from_rows(torch.cat([drawn, -drawn], 1), shape).reshape(len(inputs), self.copies, *shape)
 
         def scores(points: Tensor, rows: Tensor) -> tuple[Tensor]:
             noisy = (points.view(-1, 1, *shape) + noise[rows]).flatten(0, 1)
-            logits = log_scores(self.function(noisy.contiguous())).unflatten(0, (len(rows), self.copies))
+            logits = log_scores(self.function(noisy.contiguous())).reshape(len(rows), self.copies, -1)
             return (logits.mean(1, keepdim=True),)
 
         # The mean may favour another class than the votes do, which would leave the search no way to go.

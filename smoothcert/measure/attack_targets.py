@@ -17,7 +17,7 @@ from smoothcert.measure.witness import Witnesses, by_logits, check, distance_bet
 _STRETCHES = (1.001, 1.01, 1.1)
 _LATENT_REACH = 0.5
 # Sliding along the boundary to a nearer image is an ill-conditioned problem, and takes more steps.
-_IN_RANGE_STEPS = 3
+IN_RANGE_STEPS = 2
 # ℓ∞ has a gradient at one pixel only, so a smooth norm near it gives the direction.
 _SMOOTH_LINF = 8
 
@@ -89,7 +89,7 @@ class Target:
         points = [notebook.once("latent", partial(attack.search, self.steps))]
         if slide:
             attack = Attack(partial(view, costed=True), latents, classes, reach, "l2", None, self.batches)
-            points.append(notebook.once("slide", partial(attack.search, _IN_RANGE_STEPS * self.steps, start=points[0])))
+            points.append(notebook.once("slide", partial(attack.search, IN_RANGE_STEPS * self.steps)))
         found = [_stretched(confirm, latents, each) for each in points]
         return found[0].or_nearer(found[-1]), in_latent_space(found[0]).or_nearer(in_latent_space(found[-1]))
 

@@ -21,6 +21,7 @@ TINY = 1e-30
 _BUDGETS = {"cpu": (4e9, 32, 2**20), "cuda": (2e11, 1024, 2**24)}
 # A batch of fewer operations than this is all overhead, and may have more rows.
 _CHEAP, _MOST_ROWS = 1e8, 128
+_WORTH_SPLITTING = 8
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ def unit(rows: Tensor) -> Tensor:
     return torch.nn.functional.normalize(rows, dim=-1, eps=TINY)
 
 
-def gradient(values: Tensor, at: Tensor) -> Tensor:
-    """Of each row's value by that row of `at`; 0 where it is not finite. The graph can be used again."""
-    (slope,) = torch.autograd.grad(values.sum(), at, retain_graph=True, materialize_grads=True)
+def gradient(values: Tensor, at: Tensor, *, again: bool = False) -> Tensor:
+    """Of each row's value by that row of `at`; 0 where it is not finite. `again` keeps the graph."""
+    (slope,) = torch.autograd.grad(values.sum(), at, retain_graph=again, materialize_grads=True)
     return slope.nan_to_num(0.0, 0.0, 0.0)
 
 
@@ -96,7 +97,8 @@ def operations(function: Function, example: Tensor) -> float:
 def batch_for(function: Function, example: Tensor, values: int, copies: int = 1) -> int:
     """The rows that make a batch of a fraction of a second, for data of this many `values` each.
 
-    Each row stands for `copies` calls. It is counted, not timed, so that one seed gives the same batches on a busy machine.
+    A row stands for `copies` calls. The cost is counted, not timed, so that one seed gives the same batches on a
+    busy machine.
     """
     most, rows, room = _BUDGETS[example.device.type]
     cost = copies * operations(function, example)
@@ -114,7 +116,7 @@ class Batches:
         """The function's outputs for all rows, detached. It may take gradients."""
         device, rows = tensors[0].device, len(tensors[0])
         count = math.ceil(rows / self.size)
-        if device.type == "cpu" and rows >= self.size // 2:
+        if device.type == "cpu" and rows >= min(self.size, _WORTH_SPLITTING):
             count = min(count + count % 2, rows)
         pieces = list(zip(*(tensor.tensor_split(count) for tensor in tensors), strict=True))
         outputs: dict[int, list[Tensor]] = {}

@@ -17,10 +17,10 @@ from smoothcert.errors import InputError
 from smoothcert.measure.gradients import TINY, Batches, Function, dot, gradient, lengths, unit
 from smoothcert.measure.notebook import Notebook
 
-_EXPLORING_STEPS = 9
+_EXPLORING_STEPS = 7
 _STEERED_STEPS = 3
 _MOMENTUM = 0.85
-_SETTLED_GAIN = 5e-5
+_SETTLED_GAIN = 1e-4
 _MOST_PROBES = 128
 
 
@@ -88,7 +88,7 @@ class Balls:
         best = Climb(*(torch.stack(values)[winner, balls] for values in zip(*found, strict=True)))
         best = notebook.loop(
             "refine",
-            best._replace(stride=torch.ones_like(best.stride), gain=torch.full_like(best.gain, 20 * _SETTLED_GAIN)),
+            best._replace(stride=torch.ones_like(best.stride), gain=torch.full_like(best.gain, 10 * _SETTLED_GAIN)),
             lambda climb, _: self._refine(images, climb),
             steps - exploring * len(found),
             until=lambda climb: bool((climb.gain < _SETTLED_GAIN).all()),
@@ -146,7 +146,7 @@ class Balls:
         def slopes(latents: Tensor, pixels: Tensor) -> tuple[Tensor]:
             latents = latents.detach().requires_grad_()
             values = self.generator(latents).flatten(1).gather(1, pixels)
-            return (torch.stack([gradient(column, latents) for column in values.T], 1),)
+            return (torch.stack([gradient(column, latents, again=True) for column in values.T], 1),)
 
         energy = notebook.loop("probe", _Probing(torch.zeros_like(images)), probe, probes).energy
         (starts,) = self.batches.map(slopes, self.centres, energy.topk(min(count, energy.shape[1])).indices)

@@ -66,7 +66,7 @@ class Projection(nn.Module):
             count = max(_ANCHOR_VALUES // generator(anchors[:2])[0].numel(), 64)
             anchors = anchors[:count]
             self.register_buffer("anchors", anchors)
-            self.register_buffer("anchor_images", torch.cat([self.render(part) for part in anchors.split(64)]))
+            self.register_buffer("anchor_images", torch.cat([self.render(part) for part in torch.split(anchors, 64)]))
 
     @property
     def batch(self) -> int:
@@ -87,7 +87,7 @@ class Projection(nn.Module):
         with torch.inference_mode(False), torch.enable_grad(), full_precision(targets.device):
             padded = self.anchor_images[0].repeat(len(targets) + -len(targets) % batch, 1)
             padded[: len(targets)] = targets.detach()
-            latents, images = map(torch.cat, zip(*map(self._descend, padded.split(batch)), strict=True))
+            latents, images = map(torch.cat, zip(*map(self._descend, torch.split(padded, batch)), strict=True))
         return latents[: len(targets)], images[: len(targets)] + 0 * targets.detach().sum(1, keepdim=True)
 
     def _descend(self, targets: Tensor) -> tuple[Tensor, Tensor]:

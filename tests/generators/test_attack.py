@@ -186,6 +186,32 @@ def test_rows_do_not_depend_on_turns(target):
     assert (rows, result.transfer) == (whole.rows, whole.result.transfer)
 
 
+class Viewing(nn.Module):
+    """As people write them: it changes its input in place, and calls `view` on a feature map."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(3, 4, 3), linear(WEIGHT)
+
+    def forward(self, x):
+        x -= 0.5
+        return self.head(self.conv(x).view(len(x), -1))
+
+
+def test_a_model_that_cannot_be_rewritten_runs_as_it_is():
+    torch.manual_seed(0)
+    model, pixels = Viewing(), np.random.default_rng(0).integers(256, size=(3, 4, 4, 3), dtype=np.uint8)
+    generator = nn.Sequential(nn.Unflatten(1, (5, 1, 1)), nn.ConvTranspose2d(5, 3, 4), nn.Sigmoid())
+    generated = {"generator": as_generator(generator, 5), "samples": 24, "steps": 10}
+    for fields in ({"dataset": pixels}, generated):
+        outcome = run("attack", model=model, **fields)
+        assert np.isfinite(distances(outcome)).all()
+    first = np.load(io.BytesIO(run("attack", model=model, dataset=pixels).files["witnesses-0.npz"]))["0_input"]
+    assert np.abs(255 * first - pixels[0].transpose(2, 0, 1)).max() < 1e-4
+    bound = run("generator_bound", model=model, class_samples=500, latent_radii=[3], **generated).result
+    assert bound.quantiles[0].estimate > 0
+
+
 class Outside(nn.Module):
     opaque = True
 

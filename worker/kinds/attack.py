@@ -14,7 +14,7 @@ import torch
 from smoothcert.errors import InputError
 from smoothcert.measure.attack import RIVALS, expected_steps
 from smoothcert.measure.attack_smoothed import SmoothedTarget
-from smoothcert.measure.attack_targets import Target
+from smoothcert.measure.attack_targets import IN_RANGE_STEPS, Target
 from smoothcert.measure.generated import CENSUS
 from smoothcert.measure.gradients import Batches, batch_for
 from smoothcert.measure.notebook import Notebook
@@ -107,7 +107,8 @@ def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[
 
 def _search_steps(request: AttackRequest) -> int:
     one, wanted = expected_steps(request.steps, RIVALS), request.measured
-    return one * ("unconstrained" in wanted) + one * (wanted != ["unconstrained"]) + one * ("in_distribution" in wanted)
+    sliding = expected_steps(IN_RANGE_STEPS * request.steps, RIVALS) * ("in_distribution" in wanted)
+    return one * ("unconstrained" in wanted) + one * (wanted != ["unconstrained"]) + sliding
 
 
 def run(request: AttackRequest, plan: AttackPlan, task: int, state: Any, context: Context) -> Step[AttackRow]:

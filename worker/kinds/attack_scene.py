@@ -22,6 +22,7 @@ from smoothcert.worker.searching import (
     function_on,
     generator_for,
     kept_with,
+    own_copy,
     projection_onto,
     require_gradients,
     searchable_generator,
@@ -99,7 +100,7 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
     def make() -> tuple[Forms, int, int]:
         probe = source.probe()
         each = [forms(field, network, probe) for field, network in networks.items()]
-        counts = [form.plain(probe.clone()).shape[1] for form in each]
+        counts = [form.plain(own_copy(probe)).shape[1] for form in each]
         if counts[0] != counts[-1]:
             raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
         before: nn.Module = nn.Identity()
@@ -117,8 +118,7 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
 def _stacked(before: Function, functions: list[Function]) -> Function:
     def logits(inputs: Tensor) -> Tensor:
         inputs = before(inputs)
-        # Each gets a copy, since a model may write into its input.
-        return torch.stack([function(inputs.clone()) for function in functions], 1)
+        return torch.stack([function(own_copy(inputs)) for function in functions], 1)
 
     return logits
 

@@ -33,7 +33,15 @@ from smoothcert.theory.generator_quantiles import best_bound, latent_grid, mean_
 from smoothcert.worker.context import Context
 from smoothcert.worker.kind import Kind, Step
 from smoothcert.worker.kinds.modulus import ModulusPlan, curve_of, plan_searches, run_searches, search_notes, summary_of
-from smoothcert.worker.searching import forms_of, function_on, generator_for, kept_with, same_layout, search_turn
+from smoothcert.worker.searching import (
+    forms_of,
+    function_on,
+    generator_for,
+    kept_with,
+    own_copy,
+    same_layout,
+    search_turn,
+)
 from smoothcert.worker.units import check_units
 
 Shares = NDArray[np.float64]
@@ -64,8 +72,12 @@ def _classifier(model: str, generator: Generator, context: Context) -> tuple[Fun
     probe = generator.images(latents, Batches())
     key = ("census", generator.shape, context.device)
     tuned = kept_with([network], key, lambda: forms_of(function, probe, "model")).tuned
-    size = batch_for(lambda rows: tuned(generator.forms.tuned(rows)), latents, math.prod(generator.shape))
-    return lambda images: tuned(images)[:, None], tuned(probe).shape[1], Batches(size)
+
+    def classify(images: torch.Tensor) -> torch.Tensor:
+        return tuned(own_copy(images))[:, None]
+
+    size = batch_for(lambda rows: classify(generator.forms.tuned(rows)), latents, math.prod(generator.shape))
+    return classify, classify(probe).shape[2], Batches(size)
 
 
 def _real_data(dataset_id: str, generator: Generator, context: Context) -> Dataset:
@@ -106,7 +118,7 @@ def _tidy(radii: list[float]) -> list[float]:
 
 
 def plan(request: GeneratorBoundRequest, context: Context) -> GeneratorBoundPlan:
-    notes = []
+    notes: list[str] = []
     if request.dataset:
         notes += _real_data(request.dataset, _generator(request, context), context).info.notes
     shares, alpha = _expected_shares(request, context), request.radius_alpha

@@ -29,7 +29,14 @@ from smoothcert.theory.generator_quantiles import (
 )
 from smoothcert.worker.context import Context
 from smoothcert.worker.kind import Kind, Plan, Step
-from smoothcert.worker.searching import generator_for, rows_at_once, search_turn, searchable_generator, seconds_a_step
+from smoothcert.worker.searching import (
+    generator_for,
+    kept_with,
+    rows_at_once,
+    search_turn,
+    searchable_generator,
+    seconds_a_step,
+)
 
 RowT = TypeVar("RowT", bound=ModulusRow)
 
@@ -46,17 +53,21 @@ class ModulusPlan(Plan):
 
 
 def plan_searches(request: ModulusOptions, radii: list[float], context: Context) -> ModulusPlan:
-    generator = searchable_generator(context.resources.model(request.generator), context.device)
+    network = context.resources.model(request.generator)
+    generator = searchable_generator(network, context.device)
     probe = generator.latents(request.entropy, range(2))
     batches = Batches(batch_for(generator.forms.tuned, probe, math.prod(generator.shape)))
     # Twice what fills the cores, as searches that have converged leave the batch.
     group = math.ceil(2 * rows_at_once(batches, context.device) / len(radii))
     tasks = math.ceil(request.samples / group)
     steps = request.samples * len(radii) * expected_steps(request.steps, request.norm, generator.latent)
+    seconds = kept_with(
+        [network], ("pace", context.device), lambda: seconds_a_step(generator.forms.tuned, probe, batches)
+    )
     return ModulusPlan(
         tasks=tasks,
         total=request.samples,
-        estimated_seconds=steps * seconds_a_step(generator.forms.tuned, probe, batches),
+        estimated_seconds=steps * seconds,
         notes=_range_notes(generator),
         latent_radii=radii,
         group=math.ceil(request.samples / tasks),
@@ -85,7 +96,7 @@ def run_searches(
         random = torch.cat([generator.normal(request.entropy, STARTS, index, radii * pairs) for index in indices])
         sizes = torch.tensor(plan.latent_radii, device=context.device).repeat(len(indices))[:, None]
         balls = Balls(generator.forms.tuned, latents.repeat_interleave(radii, 0), sizes, request.norm, batches)
-        found = balls.suprema(random.unflatten(0, (-1, pairs)), request.steps, notebook)
+        found = balls.suprema(random.view(-1, pairs, generator.latent), request.steps, notebook)
         # A ball holds every smaller one.
         suprema = found.distance.view(-1, radii).cummax(1).values.tolist()
         converged = found.converged.view(-1, radii).tolist()
