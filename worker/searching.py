@@ -104,7 +104,8 @@ def generator_for(network: Network, device: torch.device) -> Generator:
 
 def searchable_generator(network: Network, device: torch.device) -> Generator:
     generator = generator_for(network, device)
-    require_gradients([network], generator.forms.tuned, generator.latents(0, range(4)), "generator")
+    check = partial(require_gradients, [network], generator.forms.tuned, generator.latents(0, range(4)), "generator")
+    kept_with([network], ("gradients", device), check)
     return generator
 
 

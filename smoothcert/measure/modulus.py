@@ -41,6 +41,8 @@ class Suprema(NamedTuple):
     distance: Tensor
     """Estimate, from below: a point of the ball does reach it."""
     converged: Tensor
+    centre_norm: Tensor
+    """Of the image at the ball's centre."""
 
 
 class _Probing(NamedTuple):
@@ -93,7 +95,7 @@ class Balls:
             steps - exploring * len(found),
             until=lambda climb: bool((climb.gain < _SETTLED_GAIN).all()),
         )
-        return Suprema(best.distance[:, 0], best.gain[:, 0] < _SETTLED_GAIN)
+        return Suprema(best.distance[:, 0], best.gain[:, 0] < _SETTLED_GAIN, lengths(images, self.norm))
 
     def _refine(self, images: Tensor, climb: Climb) -> Climb:
         rows = (climb.gain[:, 0] >= _SETTLED_GAIN).nonzero()[:, 0]

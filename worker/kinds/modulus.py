@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from smoothcert.measure.generated import STARTS, Generator
-from smoothcert.measure.gradients import Batches, batch_for, lengths
+from smoothcert.measure.gradients import Batches, batch_for
 from smoothcert.measure.modulus import Balls, expected_steps, pairs_of_starts
 from smoothcert.measure.notebook import Notebook
 from smoothcert.schemas.modulus import (
@@ -100,7 +100,7 @@ def run_searches(
         # A ball holds every smaller one.
         suprema = found.distance.view(-1, radii).cummax(1).values.tolist()
         converged = found.converged.view(-1, radii).tolist()
-        norms = lengths(generator.images(latents, batches), request.norm).tolist()
+        norms = found.centre_norm[::radii].tolist()
         return {
             index: row(index=index, suprema=suprema[place], converged=converged[place], image_norm=norms[place])
             for place, index in enumerate(indices)
