@@ -41,7 +41,7 @@ class Adversary:
         stride = self.epsilon * min(2.5 / self.steps, 1.25)
         point = self._project(x, reach * start)
         for _ in range(self.steps):
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad():
                 loss = functional.cross_entropy(model(point.requires_grad_()), y, reduction="sum")
                 (gradient,) = torch.autograd.grad(loss, point)
             direction = gradient.sign() if self.norm == "linf" else gradient / _lengths(gradient)
