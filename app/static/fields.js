@@ -66,7 +66,7 @@ export class Field {
       return h("select", {}, choices.map((value) => h("option", { value, selected: value === schema.default }, value || "automatic")));
     }
     if (isNested(schema, this.api)) return h("textarea", { rows: 2 });
-    const example = schema.type === "array" && bare(schema.items, this.api).type !== "string" ? "a list, with commas" : "";
+    const example = schema.type === "array" ? "a list, with commas" : this.name === "select.count" ? "all" : "";
     return h("input", { placeholder: [schema.default ?? example].flat().join(", "), autocomplete: "off", spellcheck: "false" });
   }
 

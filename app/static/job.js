@@ -44,7 +44,9 @@ function watcher(job, signal) {
   const cancel = h("button", { onclick: action(stop) }, "Cancel");
   const element = h("div", { class: "card watch" }, h("div", { class: "heading" }, h("div", {}, state, words), cancel), bar, problem, figure);
   const rows = [];
-  let cursor = "0";
+  let [cursor, latest] = ["0", job];
+  const draw = () => put(figure, liveFigure(latest, rows, figure.clientWidth || 640));
+  addEventListener("resize", draw, { signal });
 
   function tell(now) {
     const { done, total, eta_seconds: left } = now.progress;
@@ -64,7 +66,8 @@ function watcher(job, signal) {
       rows.push(...page.items);
       [next, cursor] = [page.next, page.next ?? page.resume];
     }
-    put(figure, liveFigure(now, rows, Math.min(figure.clientWidth, 1080) || 640));
+    latest = now;
+    draw();
     await pause(250, signal);
   }
 

@@ -45,6 +45,7 @@ export async function newJobView(main, signal, kind = "certify", query) {
   const [api, uploads, jobs, earlier] = await Promise.all([
     openApi(), allUploads(signal), list("jobs", 200, signal), like && call(at("jobs", like), { signal }),
   ]);
+  signal.throwIfAborted();
   const requests = api.paths["/v1/jobs"].post.requestBody.content["application/json"].schema.discriminator.mapping;
   if (!Object.hasOwn(requests, kind)) throw new Error(`There is no job kind ${kind}.`);
   const request = bare({ $ref: requests[kind] }, api);

@@ -89,7 +89,9 @@ def _columns(sheet: Sheet, header: Line) -> dict[str, int]:
 def _check_width(sheet: Sheet, line: Line, header: Line, last_read: int) -> None:
     """A line cut inside a cell must not pass: 7.11e-05 would become 7.11."""
     if not min(last_read + 2, len(header.cells)) <= len(line.cells) <= len(header.cells):
-        cause = "Was it cut short?" if len(line.cells) < len(header.cells) else "Did two lines or cells run together?"
+        cause = "Did two lines run together?"
+        if len(line.cells) < len(header.cells):
+            cause = f"It starts {line.cell(0)[:40]!r}, and is cut short or is no row. Remove it."
         raise InputError(
             f"Expected {len(header.cells)} cells on {sheet.place(line)}, and found {len(line.cells)}. {cause}"
         )

@@ -39,6 +39,7 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
     kept = [JobSource(one) if isinstance(one, SavedJob) else one for one in sources if getattr(one, "radii", True)]
     if not kept:
         raise InputError(f"{' '.join(empty)} There is nothing to report.")
+    kept = _told_apart(kept)
     jobs = [one for one in kept if isinstance(one, JobSource)]
     certified = [one for one in jobs if _certificates(one)]
     if len(jobs) == len(kept) and len(certified) <= 1:
@@ -49,7 +50,7 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
         report = comparison_report(_curves(kept), radii, [one.job for one in certified])
         report = replace(
             report,
-            notes=[f"{_name(one)}: {note}" for one in certified for note in one.job.result.notes],
+            notes=[*_unlike(certified), *(f"{_name(one)}: {it}" for one in certified for it in one.job.result.notes)],
             sections=[
                 *report.sections,
                 *(replace(provenance_section(one), title=f"Provenance of {_name(one)}") for one in certified),
@@ -127,11 +128,27 @@ def _name(source: JobSource, level: int | None = None) -> str:
     if source.name and len(levels) == 1:
         return source.name
     name = source.name or source.file_name("model", f"models.{level or 0}") or source.job.result.kind
+    name += " (sweep)" if len(levels) > 1 and not source.name else ""
     return f"{name}, σ = {given(found.request.sigma)}" if found else name
 
 
+def _unlike(sources: Sequence[JobSource]) -> list[str]:
+    firsts = [certificates_in(source.job)[0] for source in sources]
+    samples = {(found.preflight.fingerprint, tuple(row.index for row in found.rows)) for found in firsts}
+    return ["The jobs took different inputs, which by itself makes their figures differ."] if len(samples) > 1 else []
+
+
+def _told_apart(sources: Sequence[JobSource | Log]) -> list[JobSource | Log]:
+    """Sources that would share a name get their place in the list after it."""
+    names = [one.name if isinstance(one, Log) else _name(one) for one in sources]
+    uses = Counter(names)
+    return [
+        replace(one, name=f"{name} ({number})") if uses[name] > 1 else one
+        for number, (one, name) in enumerate(zip(sources, names, strict=True), 1)
+    ]
+
+
 def _curves(sources: Sequence[JobSource | Log]) -> list[Curve]:
-    """With names that differ."""
     curves = []
     for source in sources:
         if isinstance(source, Log):
@@ -140,11 +157,7 @@ def _curves(sources: Sequence[JobSource | Log]) -> list[Curve]:
             curves += [Curve.of_job(_name(source, at), found) for at, found in enumerate(certificates_in(source.job))]
     if len(curves) > MOST_SOURCES:
         raise InputError(f"These make {counted(len(curves), 'curve')}, and a figure takes {MOST_SOURCES}.")
-    uses = Counter(curve.name for curve in curves)
-    return [
-        replace(curve, name=f"{curve.name} ({number})") if uses[curve.name] > 1 else curve
-        for number, curve in enumerate(curves, 1)
-    ]
+    return curves
 
 
 def _joined(report: Report, other: Report, number: int) -> Report:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from smoothcert.report.certificates import Certificates
 from smoothcert.report.certification import table_radii
-from smoothcert.report.document import Axis, Figure, Series
+from smoothcert.report.document import Axis, Figure, Series, Shape
 from smoothcert.report.wording import NORMS
 from smoothcert.schemas.report import Log
 from smoothcert.theory.confidence import accuracy_lower_bound, upper_bound
@@ -95,14 +95,14 @@ class Curve:
                 corners = np.union1d(even, thinned(self.reached, most // 2))
             radii = np.array([*corners, max(self.largest, np.nextafter(corners[-1], np.inf))])
         band = self.band(radii) if banded and self.labelled else None
-        shape = "points" if self.decided else "falling"
+        shape: Shape = "points" if self.decided else "falling"
         return Series(self.name, radii, self.counts(radii) / self.inputs, "certificate", shape, tone, band)
 
 
 def thinned(values: ArrayLike, most: int = MOST_POINTS) -> NDArray[np.float64]:
     """Evenly spaced entries, with the first and the last."""
-    array = np.asarray(values)
-    return array[np.linspace(0, len(array) - 1, min(most, len(array))).round().astype(int)]
+    array = np.asarray(values, np.float64)
+    return np.take(array, np.linspace(0, len(array) - 1, min(most, len(array))).round().astype(np.intp))
 
 
 def default_radii(curves: Sequence[Curve]) -> list[float]:

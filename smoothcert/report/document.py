@@ -17,6 +17,7 @@ CLAIMS: Mapping[Claim, str] = {
 }
 _ROUNDING: Mapping[Claim | None, str] = {"certificate": DOWN, "ceiling": UP, "witness": UP}
 
+Shape = Literal["line", "marked", "falling", "rising", "points", "bars"]
 Cell = str | int | float | None
 Numbers = Sequence[float] | Any
 """Or a NumPy array. NaN is a gap."""
@@ -65,7 +66,7 @@ class Series:
     y: Numbers
     claim: Claim | None = None
     """Decides the colours, the dashes and the marker."""
-    shape: Literal["line", "marked", "falling", "rising", "points", "bars"] = "line"
+    shape: Shape = "line"
     """Steps: `falling` holds each value up to its x, and `rising` from its x on."""
     tone: int = 0
     """Tells apart the series of one claim."""

@@ -147,6 +147,9 @@ def test_two_jobs_get_a_paired_test_and_names_that_differ():
     report = build([certified.saved(), certified.saved(offset=0.5)])
     assert [row[0] for row in report.tables["accuracy"].rows] == ["m, σ = 0.5 (1)", "m, σ = 0.5 (2)"]
     assert {row[-1] for row in report.tables["paired"].rows} == {"m, σ = 0.5 (2)"}
+    assert report.sections[-1].title == "Provenance of m, σ = 0.5 (2)"
+    assert not report.notes
+    assert "different inputs" in build([certified.saved(), certified.saved(count=50)]).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,11 @@ from safetensors.torch import save_file
 
 import smoothcert
 from smoothcert.schemas.kinds import KINDS
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from smoothcert.store.facade import Store
 from tests.support import certified
 from tests.support.browser import PHONE, chromium, overflow, watched_page
+from tests.support.reports import REQUESTS, source
 from tests.support.service import running_service
 
 expect.set_options(timeout=90_000)
@@ -38,6 +40,13 @@ def files(tmp_path_factory):
 def client(service):
     with smoothcert.Client(service.url) as connected:
         yield connected
+
+
+@pytest.fixture(scope="module")
+def idle():
+    """A service without workers, and its store."""
+    with running_service(workers=0, wait=False) as service, Store(service.settings) as store:
+        yield service, store
 
 
 def press(page, name):
@@ -137,15 +146,47 @@ def test_compare_jobs_and_a_log(browser, service, client, files, tmp_path):
             assert "theirs" in bundle.read("accuracy.csv").decode()
 
 
-def test_every_field_of_every_kind_is_on_a_form_that_fits_a_phone(browser, service):
+def test_every_kind_starts_from_a_form_that_has_all_its_fields(browser, idle):
+    service, store = idle
+    key = store.keys.add("forms")
+    for uploads, options in [
+        (store.models, ModelOptions(role="classifier")),
+        (store.models, ModelOptions(role="generator")),
+        (store.datasets, DatasetOptions()),
+    ]:
+        uploads.add("forms", options, b"No worker will read this.")
+    typed = {"sigma": "0.5", "sigmas": "0.25 0.5", "architecture": "lenet"}
     with watched_page(browser, service.url, viewport=PHONE) as page:
+        page.goto(service.url)
+        page.locator("#key").fill(key)
+        press(page, "Continue")
         for kind, schemas in KINDS.items():
             page.goto(f"{service.url}/#/new/{kind}")
             expect(page.locator(".kinds [aria-current]")).to_have_attribute("href", f"#/new/{kind}")
-            page.locator("summary").evaluate_all("all => all.forEach(one => one.click())")
+            page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
             names = page.locator("form [name]").evaluate_all("all => all.map(one => one.labels.length && one.name)")
             assert {name.partition(".")[0] for name in names} == set(schemas.request.model_fields) - {"kind", "dry_run"}
             assert overflow(page) <= 0
+            for name in typed.keys() & set(names):
+                page.locator(f"[name={name}]").fill(typed[name])
+            press(page, "Start")
+            assert store.jobs.get("forms", job_id(page)).kind == kind
+
+
+def test_the_live_figure_of_every_kind(browser, idle):
+    draw = """async ([job, rows]) => {
+        const figure = (await import("./static/live.js")).liveFigure(job, rows, 600);
+        return figure && figure.outerHTML;
+    }"""
+    with watched_page(browser, idle[0].url) as page:
+        page.goto(idle[0].url)
+        for name in sorted(set(REQUESTS) - {"dry_run"}):
+            saved = source(name).job.model_dump(mode="json")
+            kind, request = saved["result"]["kind"], saved["result"]["provenance"]["request"]
+            html = page.evaluate(draw, [{"kind": kind, "request": request}, saved["rows"]])
+            assert (html is None) == (kind in ("predict", "generator_bound"))
+            assert not re.search("NaN|undefined|Infinity", html or "")
+            assert not (request.get("radii") and "polyline" in html)
 
 
 def test_faults_stand_beside_their_cause(browser, service, client, files, tmp_path):
@@ -169,7 +210,7 @@ def test_faults_stand_beside_their_cause(browser, service, client, files, tmp_pa
         expect(page.locator("main [role=alert]")).to_contain_text("job_0")
 
 
-def test_with_a_key_and_only_the_keyboard(browser):
+def test_with_a_key_and_only_the_keyboard(browser, idle):
     def tab_to(page, name):
         for _ in range(30):
             page.keyboard.press("Tab")
@@ -177,21 +218,21 @@ def test_with_a_key_and_only_the_keyboard(browser):
                 return page.keyboard.press("Enter")
         pytest.fail(f"Tab never reaches {name}")
 
-    with running_service(workers=0, wait=False) as service, Store(service.settings) as store:
-        key = store.keys.add("reviewer")
-        with watched_page(browser, service.url, allowed=["status of 401"]) as page:
-            page.goto(service.url)
-            expect(page.locator("#key")).to_be_focused()
-            page.keyboard.type("mistyped\n")
-            expect(page.locator("dialog")).to_contain_text("unknown or revoked")
-            page.keyboard.type(f"{key}\n")
-            expect(page.locator("#workers")).to_contain_text("No workers")
-            tab_to(page, "Run the demo")
-            expect(page.locator(".watch .status")).to_have_text("queued")
-            tab_to(page, "Cancel")
-            expect(page.locator(".watch .status")).to_have_text("canceled")
-            assert store.jobs.get("reviewer", job_id(page)).status == "canceled"
-            assert key not in page.url + page.evaluate("JSON.stringify(localStorage) + document.cookie")
+    service, store = idle
+    key = store.keys.add("reviewer")
+    with watched_page(browser, service.url, allowed=["status of 401"]) as page:
+        page.goto(service.url)
+        expect(page.locator("#key")).to_be_focused()
+        page.keyboard.type("mistyped\n")
+        expect(page.locator("dialog")).to_contain_text("unknown or revoked")
+        page.keyboard.type(f"{key}\n")
+        expect(page.locator("#workers")).to_contain_text("No workers")
+        tab_to(page, "Run the demo")
+        expect(page.locator(".watch .status")).to_have_text("queued")
+        tab_to(page, "Cancel")
+        expect(page.locator(".watch .status")).to_have_text("canceled")
+        assert store.jobs.get("reviewer", job_id(page)).status == "canceled"
+        assert key not in page.url + page.evaluate("JSON.stringify(localStorage) + document.cookie")
 
 
 def test_a_saved_report_needs_no_network_and_fits_a_phone(browser, service, client, files, tmp_path):

@@ -39,9 +39,10 @@ def watched_page(browser, origin, *, allowed=(), **options):
         own = (origin, f"blob:{origin}", "data:")
         page.on("request", lambda request: request.url.startswith(own) or faults.append(f"fetched {request.url}"))
         yield page
-    assert [fault for fault in faults if not any(text in fault for text in allowed)] == []
+    unexpected = [fault for fault in faults if not any(text in fault for text in allowed)]
+    assert not unexpected, unexpected
 
 
 def overflow(page):
     """How many pixels the page is wider than its window."""
-    return page.evaluate("document.documentElement.scrollWidth - innerWidth")
+    return page.evaluate("document.documentElement.scrollWidth - document.documentElement.offsetWidth")

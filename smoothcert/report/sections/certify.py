@@ -54,14 +54,14 @@ def certify_report(
     if found.decided:
         not_guaranteed.insert(0, f"Any radius but those asked for: {', '.join(map(given, found.decided[:12]))}.")
     stepped = bool(found.decided) and request.stopping == "adaptive"
-    saving = (figures.draws + figures.draws_saved) / max(figures.draws, 1)
+    saved = figures.draws_saved / max(figures.draws + figures.draws_saved, 1)
     tiles += [
         Tile(number(curve.average, DOWN), "average radius" + stepped * ", over those asked for", "certificate"),
         Tile(
             f"{figures.abstained:,}",
             f"abstained, and {figures.misclassified:,} wrong" if curve.labelled else "abstained",
         ),
-        Tile(f"{figures.draws:,}", "draws" + (f"; fixed n takes {saving:.1f}× as many" if saving >= 1.05 else "")),
+        Tile(f"{figures.draws:,}", "draws" + (f", {saved:.0%} saved" if saved >= 0.01 else "")),
     ]
     return Report(
         title="Certification",

@@ -45,11 +45,13 @@ def comparison_report(curves: Sequence[Curve], radii: Sequence[float] | None, jo
     if not others:
         answer = f"In this log, {shares[0]} of {counted(best.inputs, 'input')} are {what} at radius {given(radius)}."
     elif best.share(radius) == others[0].share(radius):
-        answer = f"At radius {given(radius)}, {best.name} and {others[0].name} tie, with {shares[0]} of inputs {what}."
+        answer = (
+            f"At radius {given(radius)}, “{best.name}” and “{others[0].name}” tie, with {shares[0]} of inputs {what}."
+        )
     else:
         answer = (
-            f"At radius {given(radius)}, {best.name} has the most inputs {what}: {shares[0]}, "
-            f"against {shares[1]} for {others[0].name}."
+            f"At radius {given(radius)}, “{best.name}” has the most inputs {what}: {shares[0]}, "
+            f"against {shares[1]} for “{others[0].name}”."
         )
     logs = sum(curve.norm is None for curve in curves)
     guaranteed = ["Each job's certificates hold for its smoothed classifier, each except with its probability α."]
@@ -100,7 +102,5 @@ def _paired(curves: Sequence[Curve], jobs: Sequence[SavedJob], radii: Sequence[f
     if mean := paired.average_radius:
         columns = [Column("Difference"), Column("From", rounding=DOWN), Column("To", rounding=UP)]
         blocks.append(Table("paired-average", "Average radius", columns, [[mean.difference, mean.low, mean.high]]))
-    lead = (
-        f"On {counted(paired.inputs, 'shared input')}: the second, {names['second']}, less the first, {names['first']}."
-    )
+    lead = f"On {counted(paired.inputs, 'shared input')}: “{names['second']}” less “{names['first']}”."
     return Section(title, [*blocks, Prose(paired.notes)] if paired.notes else blocks, lead, "estimate")

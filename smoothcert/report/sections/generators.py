@@ -9,7 +9,7 @@ from smoothcert.report.sections.attack import DISTANCES
 from smoothcert.report.sources import JobSource
 from smoothcert.report.wording import DOWN, NORMS, UP, counted, given, number, percent, sure
 from smoothcert.schemas.attack import AttackResult
-from smoothcert.schemas.generator_bound import GeneratorBoundResult
+from smoothcert.schemas.generator_bound import GeneratorBoundResult, MeanEstimate, QuantileEstimate
 from smoothcert.schemas.modulus import ModulusPoint, ModulusResult
 from smoothcert.theory.generator import fooled_within
 
@@ -107,7 +107,7 @@ def _limits(result: GeneratorBoundResult, attack: AttackResult | None) -> list[B
     titles = ("Between images", "Over the mean norm", "Between latents", "Over the latent norm")
     columns += [Column(title, claim="estimate", rounding=UP) for title in titles]
     names = [*(f"{given(at.quantile)} quantile" for at in result.quantiles), "Mean"]
-    figures = [*result.quantiles, result.mean]
+    figures: list[QuantileEstimate | MeanEstimate] = [*result.quantiles, result.mean]
     rows: list[list[Cell]] = [
         [name, at.estimate, at.estimate_normalized, at.latent_estimate, at.latent_estimate_normalized]
         for name, at in zip(names, figures, strict=True)

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from smoothcert.report.curves import thinned
-from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, Table
+from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, Shape, Table
 from smoothcert.report.wording import NORMS, capital, counted
 from smoothcert.theory.ceilings import CEILINGS, evaluate
 from smoothcert.theory.noise import Noise
@@ -38,7 +37,7 @@ class Bracket:
 
 
 def ceiling_series(
-    x: Numbers, certificates: Numbers, ceilings: Mapping[str, Numbers], shape: Literal["line", "marked"] = "line"
+    x: Numbers, certificates: Numbers, ceilings: Mapping[str, Numbers], shape: Shape = "line"
 ) -> tuple[list[Series], str]:
     """The certificate and each ceiling that applies; and a remark, if a ceiling is hidden under the certificate."""
     series, remark = [Series("proved radius", x, certificates, "certificate", shape)], ""
@@ -89,7 +88,7 @@ def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attack
     ]
     axes = Axis("Inputs, in order of their certificates", "count"), Axis(f"{NORMS[norm]} distance")
     caption = "Ceilings are at the vote rate that was proved." + attacked * " A dash: no witness was found."
-    blocks = [
+    blocks: list[Figure | Table] = [
         Figure("side-by-side", "From the smallest radius to the largest", *axes, series, f"{tight} {remark}".strip()),
         Table("side-by-side", "Each input", columns, sorted(lines, key=lambda line: line[0] or 0), caption),
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from smoothcert.report.curves import thinned
-from smoothcert.report.document import Axis, Block, Column, Figure, Gallery, Report, Section, Series, Table, Tile
+from smoothcert.report.document import Axis, Block, Column, Figure, Gallery, Report, Section, Series, Shape, Table, Tile
 from smoothcert.report.sections.provenance import facts
 from smoothcert.report.sources import JobSource
 from smoothcert.report.wording import counted, given, number, percent
@@ -38,7 +38,8 @@ def train_report(source: JobSource, result: TrainResult, rows: Sequence[TrainRow
     epochs = Axis("Epoch", "count")
 
     def lines(names: dict[str, str], *, estimates: bool) -> list[Series]:
-        x, shape = [row.epoch for row in drawn], "marked" if len(drawn) <= 40 else "line"
+        x = [row.epoch for row in drawn]
+        shape: Shape = "marked" if len(drawn) <= 40 else "line"
         return [
             Series(name, x, [getattr(row, field) for row in drawn], "estimate" if estimates else None, shape, tone)
             for tone, (field, name) in enumerate(names.items())
