@@ -6,12 +6,14 @@ result against the original.
 """
 
 import math
+import operator
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from smoothcert.limits import Limits
-from smoothcert.models.graphs.values import Arguments, Tracer, Value, ancestry, aten, leaves, mapped, shape_of
+from smoothcert.models.graphs.values import Tracer, Value, ancestry, aten, leaves, mapped, shape_of
 from smoothcert.models.refusals import mixes_batch
 from smoothcert.models.shapes import Shape
 
@@ -96,9 +98,8 @@ class _Freeing:
         if kind in _RESHAPES:
             self._reshape(step, lead, axis)
             return
-        from_end = axis - len(shape_of(lead))
         if kind is aten.expand:
-            arguments["size"][from_end] = -1
+            arguments["size"][axis - len(shape_of(lead))] = -1
         elif kind in _JOINS:
             count = self.trace(aten.sym_size.int, self.new[lead], axis)
             arguments["tensors"] = [self._repeated(part, axis, count) for part in arguments["tensors"]]
@@ -106,7 +107,8 @@ class _Freeing:
             count = self.trace(aten.sym_size.int, self.new[lead], axis)
             arguments["hx"] = mapped(arguments["hx"], lambda state: self._repeated(state, 1, count))
         else:
-            arguments = self._broadcast(arguments, from_end, shape_of(lead)[axis])
+            operands = arguments.keys() - {"weight", "bias"}
+            arguments |= {name: self._spanning(arguments[name], lead, axis) for name in sorted(operands)}
         self.new[step] = self.trace.apply(step.operator, arguments)
         self.within[step] = self.within.get(lead, 1)
 
@@ -126,14 +128,25 @@ class _Freeing:
         sizes[axis] = count
         return self.trace(aten.expand.default, part.narrow(axis, 0, 1), sizes)
 
-    def _broadcast(self, arguments: Arguments, from_end: int, size: int) -> Arguments:
-        """Constants that were expanded to the batch, such as masks, with that axis cut to 1."""
-
-        def cut(leaf: Any) -> Any:
-            spans = size > 1 and isinstance(leaf, Tensor) and leaf.dim() >= -from_end and leaf.shape[from_end] == size
-            return leaf.narrow(from_end, 0, 1) if spans and _is_repeated(leaf, from_end) else leaf
-
-        return {name: item if name in ("weight", "bias") else cut(item) for name, item in arguments.items()}
+    def _spanning(self, constant: Any, lead: Value, axis: int) -> Any:
+        """A constant that was expanded along the batch axis, such as a mask, for any batch."""
+        from_end, size = axis - len(shape_of(lead)), shape_of(lead)[axis]
+        if (
+            size == 1
+            or not isinstance(constant, Tensor)
+            or constant.dim() < -from_end
+            or constant.shape[from_end] != size
+        ):
+            return constant
+        if _is_repeated(constant, from_end):
+            return constant.narrow(from_end, 0, 1)
+        one = constant.narrow(from_end, 0, size // self.batch)  # As for the windows of one image.
+        if not torch.equal(torch.cat([one] * self.batch, from_end), constant):
+            return constant
+        repeats: list[Any] = [1] * constant.dim()
+        rows = self.trace(aten.sym_size.int, self.new[lead], axis)
+        repeats[from_end] = self.trace(operator.floordiv, rows, size // self.batch)
+        return self.trace(aten.repeat.default, one, repeats)
 
 
 def _is_repeated(tensor: Tensor, axis: int) -> bool:

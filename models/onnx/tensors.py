@@ -67,8 +67,10 @@ def gather(trace: Tracer, x: Any, indices: Any, *, axis: int = 0) -> Any:
 def slice_(trace: Tracer, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     count = len(numbers(starts))
     columns = numbers(axes) or range(count), numbers(starts), numbers(ends), numbers(steps) or [1] * count
-    for bounds in zip(*columns, strict=True):
-        x = trace(aten.slice.Tensor, x, *bounds)
+    for axis, start, end, step in zip(*columns, strict=True):
+        if step < 0:  # torch slices only forwards. Position i of the flipped tensor is position -1 - i.
+            x, start, end, step = trace(aten.flip.default, x, [axis]), -1 - start, -1 - end, -step
+        x = trace(aten.slice.Tensor, x, axis, start, end, step)
     return x
 
 
@@ -88,6 +90,11 @@ def expand(trace: Tracer, x: Any, shape: Any) -> Any:
 def constant_of_shape(trace: Tracer, shape: Any, *, value: Tensor | None = None) -> Any:
     value = torch.zeros(1) if value is None else value
     return trace(aten.full.default, numbers(shape), value.item(), dtype=value.dtype, device=INPUT_DEVICE)
+
+
+def range_(trace: Tracer, start: Any, limit: Any, delta: Any) -> Any:
+    bounds = map(numbers, (start, limit, delta))
+    return trace(aten.arange.start_step, *bounds, dtype=start.dtype, device=INPUT_DEVICE)
 
 
 def cast(trace: Tracer, x: Any, *, to: int, saturate: int = 1) -> Any:
@@ -140,10 +147,10 @@ def divide(trace: Tracer, a: Any, b: Any) -> Any:
     return trace(aten.div.Tensor_mode, a, b, rounding_mode="trunc")
 
 
-def reduction(reduce: Operator) -> Callable[..., Any]:
+def reduction(reduce: Operator, *settings: Any) -> Callable[..., Any]:
     def translate(trace: Tracer, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
         require(numbers(axes))
-        return trace(reduce, x, numbers(axes), bool(keepdims))
+        return trace(reduce, x, *settings, numbers(axes), bool(keepdims))
 
     return translate
 

@@ -104,7 +104,8 @@ class Interpreter:
             if function := operators.size_arithmetic(target, mapped(values, example)):
                 return [View.whole(self.trace(function, *values))]
         found, in_place = operators.resolve(target)
-        operands = bind(found, (), {named["name"]: self.operand(named["arg"]) for named in node["inputs"]})
+        given = {named["name"]: self.operand(named["arg"]) for named in node["inputs"]}
+        operands = bind(found, (given.pop("self"),) if in_place else (), given)
         arguments = mapped(operands, _read)
         first = next(iter(operands.values()))
         result = rules.run(self.trace, found, arguments)

@@ -112,7 +112,8 @@ def resolve(target: str) -> tuple[OpOverload, bool]:
 
 
 def _signature(form: OpOverload) -> list[tuple[str, str]]:
-    return [(parameter.name, str(parameter.type)) for parameter in form._schema.arguments]
+    """Without the first operand's name, which is `self` in `dropout_` and `input` in `dropout`."""
+    return [(item.name if position else "", str(item.type)) for position, item in enumerate(form._schema.arguments)]
 
 
 def _refusal(target: str) -> InputError:

@@ -88,6 +88,8 @@ def test_an_exported_model_is_translated_with_its_gradients(tmp_path, make, way)
         ("Pad", 13, {"mode": "edge"}, {"pads": [0, 0, 1, 0, 0, 0, 2, 1]}),
         ("Slice", 9, {"starts": [1], "ends": [-1], "axes": [2]}, {}),
         ("Slice", 13, {}, {"starts": [0, -4], "ends": [9, 2**62], "axes": [1, -1], "steps": [2, 3]}),
+        ("Slice", 13, {}, {"starts": [-1, 4], "ends": [-(2**63) + 1, 0], "axes": [2, 3], "steps": [-1, -2]}),
+        ("ReduceL2", 13, {"axes": [2, 3]}, {}),
         ("Gather", 13, {"axis": -2}, {"indices": [[0, -1], [2, 2]]}),
         ("Unsqueeze", 13, {}, {"axes": [-1, 1]}),
         ("Reshape", 13, {}, {"sizes": [0, -1, 0]}),

@@ -91,6 +91,17 @@ def test_masks_select_and_write(tmp_path):
     assert_same(load_network(save_pt2(model, (3,), tmp_path / "m", batch=1)).function((3,)), model, (3,))
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_mask_for_each_window_is_repeated_for_each_input(tmp_path, batch):
+    def forward(m, x):
+        return (x.reshape(-1, 2) + m.mask.repeat(x.shape[0], 1)).softmax(1).reshape(-1, 8)
+
+    model = Lambda(forward, mask=inputs((2,), 4))
+    network = load_network(save_pt2(model, (8,), tmp_path / "m", batch=batch))
+    assert isinstance(network.module, fx.GraphModule)
+    assert_same(network.function((8,)), model, (8,))
+
+
 def test_groups_are_padded_and_cut_back():
     layer = Lambda(lambda _, x: x.reshape(4, 3) * 2)
     assert torch.equal(Regrouped(layer, 4)(inputs((3,), 6)), inputs((3,), 6) * 2)

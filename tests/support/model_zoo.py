@@ -29,7 +29,12 @@ def residual_cnn():
 
     convs = {"stem": nn.Conv2d(3, 8, 3, padding=1), "conv": nn.Conv2d(8, 8, 3, padding="same", bias=False)}
     return Lambda(
-        forward, **convs, bn1=nn.BatchNorm2d(8), bn2=nn.BatchNorm2d(8), drop=nn.Dropout(), head=nn.Linear(8, 5)
+        forward,
+        **convs,
+        bn1=nn.BatchNorm2d(8),
+        bn2=nn.BatchNorm2d(8),
+        drop=nn.Dropout(inplace=True),
+        head=nn.Linear(8, 5),
     )
 
 
