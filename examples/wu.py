@@ -137,7 +137,6 @@ def one_input(experiment: Experiment, studies: Sequence[Study]) -> None:
     for axes, each in zip(all_axes, studies, strict=True):
         points = [{**point(row.at_p_lower, row.radius), **dict(row.tail)} for row in each.first_input]
         plot(axes, each.sigmas, points, ".", title=each.name, xlabel="σ", ylabel="ℓ2 radius", yscale="log")
-        axes.set_xlim(0, 1.05 * max(each.sigmas))  # also where the input abstains
     save(experiment, "wu-one-input", figure)
 
 

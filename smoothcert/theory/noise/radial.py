@@ -27,7 +27,7 @@ def sample_balls(source: Source, rows: int, dimension: int, radius: Array) -> Ar
 def cosine_below(cosine: Floats, dimension: int) -> Floats:
     """P(⟨v, u⟩ <= cosine) for a uniform direction v in at least two dimensions (Wu's supplement, Lemma 1)."""
     cap = special.betaincc(0.5, (dimension - 1) / 2, np.minimum(cosine * cosine, 1)) / 2
-    return np.where(cosine < 0, cap, 1 - cap)
+    return np.asarray(np.where(cosine < 0, cap, 1 - cap))
 
 
 def cosine_within(inside: Floats, outside: Floats, dimension: int) -> Floats:
