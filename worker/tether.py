@@ -39,7 +39,7 @@ class Tethered:
             stdout=hand,
             stderr=output,
             env={**os.environ, **(environment or {})},
-            start_new_session=True,
+            process_group=0,
         )
         self.pid = self._process.pid
 

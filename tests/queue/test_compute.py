@@ -65,10 +65,9 @@ def test_one_seed_gives_the_same_rows_on_two_workers_as_on_one_though_one_is_kil
 
 def test_a_cuda_error_gets_a_new_compute_process_and_the_same_rows(cluster):
     child = compute_process(cluster.worker.pid)
-    id = cluster.submit(certify(cluster))
-    eventually(lambda: cluster.job(id).progress.done, every=0.002)
-    (cluster.faults / "cuda").touch()
-    assert_undisturbed(cluster, id)
+    for fault in ("a turn that goes well", "cuda"):
+        (cluster.faults / fault).touch()
+    assert_undisturbed(cluster, cluster.submit(certify(cluster)))
     assert not running(child)
 
 
