@@ -1,7 +1,6 @@
 """A model that was recorded at one batch size, made to run at any, and checked against the recording."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -28,6 +27,8 @@ class Regrouped(nn.Module):
         self.model = model
         self.batch = batch
         self.at_once = at_once
+        if at_once:  # Else torch logs a line each time that vmap loops over an operator, such as attention.
+            torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
 
     def forward(self, x: Tensor) -> Tensor:
         rows = len(x)
@@ -58,9 +59,8 @@ def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[]
             if not _tells_rows_apart(expected):
                 continue
             for make in faster:
-                # A wrong guess may raise anything, and vmap warns where it would be slow.
-                with suppress(Exception), warnings.catch_warnings(record=True, action="always") as raised:
-                    if _agrees(candidate := make(), x, expected) and not any("vmap" in str(w.message) for w in raised):
+                with suppress(Exception):  # A wrong guess may raise anything.
+                    if _agrees(candidate := make(), x, expected):
                         return candidate
             break
         if _agrees(plain := Regrouped(recorded, batch), x, expected):

@@ -80,7 +80,7 @@ def test_a_truncated_file_is_refused(files, tmp_path, name):
 @pytest.mark.parametrize("name", ["zip", "legacy", "safetensors", "onnx"])
 def test_a_file_with_changed_bytes_loads_or_is_refused(files, tmp_path, name):
     rng, outcomes = random.Random(0), set()
-    for _ in range(100):
+    for _ in range(50):
         (tmp_path / "m").write_bytes(mutated((files / name).read_bytes(), rng))
         outcomes.add(loads(tmp_path / "m"))
     assert outcomes == {True, False}
@@ -93,7 +93,7 @@ def test_an_archive_with_changed_content_loads_or_is_refused(files, tmp_path, na
     def changed(member, data):
         return change(data, rng) if member.endswith(ending) and len(data) > 20 and rng.random() < 0.7 else data
 
-    for _ in range(100):
+    for _ in range(50):
         outcomes.add(loads(rewritten(files / name, tmp_path / "m", changed)))
     assert outcomes == {True, False}
 

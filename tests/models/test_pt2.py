@@ -102,6 +102,12 @@ def test_a_mask_for_each_window_is_repeated_for_each_input(tmp_path, batch):
     assert_same(network.function((8,)), model, (8,))
 
 
+def test_attention_runs_quietly_under_vmap(capfd):
+    model, x = seeded(zoo.Lambda, lambda _, x: F.scaled_dot_product_attention(x, x, x)), inputs(IMAGE)
+    torch.testing.assert_close(Regrouped(model, 1, at_once=True)(x), model(x))
+    assert capfd.readouterr().err == ""
+
+
 def test_groups_are_padded_and_cut_back():
     layer = Lambda(lambda _, x: x.reshape(4, 3) * 2)
     assert torch.equal(Regrouped(layer, 4)(inputs((3,), 6)), inputs((3,), 6) * 2)
