@@ -19,6 +19,7 @@ _NAMES = {
 }
 _TENSOR = re.compile(r"tensor\(\[?([^\],)]*)[^)]*\)")
 _NONE = -1
+_LEAST_RADIUS = 1e-30
 
 
 def read_log(entry: Entry) -> Log:
@@ -129,7 +130,7 @@ def _radius(sheet: Sheet, line: Line, column: int, mark: Mark) -> float:
     radius = None if text.isalpha() else number_in(text, mark)
     if radius is None or not 0 <= radius <= 1e12:
         raise InputError(f"The radius on {sheet.place(line)} is {text[:40]!r}. It must be a number, 0 or more.")
-    return abs(radius)
+    return radius if radius >= _LEAST_RADIUS else 0.0
 
 
 def _class(sheet: Sheet, line: Line, column: int, name: str) -> int:

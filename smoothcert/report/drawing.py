@@ -61,7 +61,7 @@ def draw(figure: Figure, form: Literal["svg", "pdf"], *, on_page: bool = False) 
         if figure.limit:
             _shade(axes, *figure.limit)
         if legend:
-            labels = [_label(series) for series in figure.series]
+            labels = _labels(figure)
             canvas.legend(handles, labels, loc="outside lower left", handlelength=2.6)
         file = io.BytesIO()
         canvas.savefig(file, format=form, transparent=on_page, metadata=_UNDATED[form])
@@ -78,9 +78,11 @@ def _own_settings(salt: str) -> Iterator[None]:
         yield
 
 
-def _label(series: Series) -> str:
-    label = shortened(printable(series.label), 56)
-    return f"{series.claim.capitalize()}: {label}" if series.claim else label
+def _labels(figure: Figure) -> list[str]:
+    """Each names its kind of number, unless all are certificates, which the axes then say."""
+    plain = all(series.claim == "certificate" for series in figure.series)
+    kinds = [f"{series.claim.capitalize()}: " if series.claim and not plain else "" for series in figure.series]
+    return [kind + shortened(printable(series.label), 56) for kind, series in zip(kinds, figure.series, strict=True)]
 
 
 def _plot(axes: Axes, series: Series, place: int, count: int) -> Artist:

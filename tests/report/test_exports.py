@@ -61,9 +61,14 @@ def test_names_stay_text_in_figures_whatever_the_users_matplotlibrc(named):
     with matplotlib.rc_context({"text.usetex": True}):
         texts = list(ElementTree.fromstring(export(named, "accuracy.svg")).itertext())
         pdf = export(named, "accuracy.pdf")
-    assert {f"Certificate: {name}" for name in SHOWN} <= set(texts)
+    assert set(SHOWN) <= set(texts)
     assert pdf.startswith(b"%PDF")
     assert b"/Type3" not in pdf
+
+
+def test_an_exported_figure_names_each_kind_of_number():
+    texts = ElementTree.fromstring(export(build([source("smoothed attack")]), "side-by-side.svg")).itertext()
+    assert {text.partition(":")[0] for text in texts if ": " in text} >= {"Certificate", "Ceiling", "Witness"}
 
 
 def test_names_stay_text_in_html(named):

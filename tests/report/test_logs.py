@@ -14,6 +14,7 @@ from smoothcert.datasets.entry import Entry
 from smoothcert.datasets.logs import read_log
 from smoothcert.errors import InputError
 from smoothcert.report.compose import build
+from smoothcert.report.exports import export
 from smoothcert.report.tsv import log_lines
 from smoothcert.schemas.report import Log
 from tests.support import certified
@@ -134,6 +135,11 @@ def test_a_log_with_only_a_header_is_left_out_with_a_note():
     assert report.notes == ["The log run has only a header."]
     with pytest.raises(InputError, match="only a header"):
         build([read(HEADER)])
+
+
+@pytest.mark.parametrize("row", ["3\t-1\t0", "3\t2\t0.5", "3\t3\t5e-324", "3\t3\t1e12"])
+def test_a_log_of_one_extreme_row_is_drawn(row):
+    assert b"<svg" in export(build([read(f"{HEADER}0\t{row}\t1\t1\n")]))
 
 
 def test_our_own_log_gives_the_jobs_table():

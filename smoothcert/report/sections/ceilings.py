@@ -31,7 +31,7 @@ def lowest(ceilings: Ceilings) -> float | None:
 
 def with_ceilings(report: Report, result: SmoothingBoundResult, rows: Sequence[SmoothingBoundRow]) -> Report:
     """The certification's report, turned to the question of why its radii are no larger."""
-    answer = f"Most radii are held down by {_CAUSES[result.diagnosis.limited_by]}."
+    answer = f"What most often holds a radius down is {_CAUSES[result.diagnosis.limited_by]}."
     tiles = list(report.tiles[:1])
     if result.mean.certificate is not None and (gap := lowest(result.mean.gap)) is not None:
         certificate, ceiling = number(result.mean.certificate, DOWN), number(result.mean.certificate + gap, UP)

@@ -9,7 +9,7 @@ from smoothcert.report.document import Column, Prose, Report, Section, Table, Ti
 from smoothcert.report.sections.classes import class_sections
 from smoothcert.report.sections.side_by_side import Bracket, side_by_side
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import DOWN, NORMS, counted, given, number, percent, sure
+from smoothcert.report.wording import DOWN, NORMS, counted, given, number, percent, shortened, sure
 from smoothcert.schemas.certify import CertifyOptions
 from smoothcert.schemas.smoothing_bound import Diagnosis
 
@@ -52,7 +52,8 @@ def certify_report(
         answer = f"{share} of {counted(curve.inputs, 'input')} are certified at {at}. They have no labels."
         not_guaranteed.insert(0, "That any class is right: without labels there is no accuracy.")
     if found.decided:
-        not_guaranteed.insert(0, f"Any radius but those asked for: {', '.join(map(given, found.decided[:12]))}.")
+        asked = shortened(", ".join(map(given, found.decided)), 120)
+        not_guaranteed.insert(0, f"Any radius but those asked for: {asked}.")
     stepped = bool(found.decided) and request.stopping == "adaptive"
     saved = figures.draws_saved / max(figures.draws + figures.draws_saved, 1)
     tiles += [
