@@ -22,7 +22,7 @@ def plan_certifying(options: CertifyOptions, model: str, sigma: float, context: 
     """Run the preflight and split the selected inputs into tasks."""
     smoothed = _smoothed(options, model, sigma, context)
     rule = options.rule_at(sigma, smoothed.noise.dimension)
-    findings = run_preflight(options, smoothed, options.dataset)
+    findings = run_preflight(options, smoothed)
     reach = largest_radius(smoothed.noise, norm=options.norm, n=options.n, alpha=options.alpha)
     overlap = overlap_note(smoothed.pipeline.classifier, smoothed.dataset, smoothed.indices)
     return plan_sampling(

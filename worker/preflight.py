@@ -20,6 +20,7 @@ from smoothcert.worker.smoothed import Smoothed
 from smoothcert.worker.units import check_units, unit_images, wrong_units
 
 _SECONDS = 0.4
+_KEPT_FINDINGS = 64
 _MOST_INPUTS, _FEWEST_INPUTS = 256, 8
 _RATED_INPUTS, _RATED_DRAWS = 16, 32
 
@@ -36,14 +37,20 @@ class Findings:
 _seen: WeakKeyDictionary[Engine, dict[tuple[object, ...], Findings]] = WeakKeyDictionary()
 
 
-def run_preflight(request: SamplingRequest, smoothed: Smoothed, dataset_id: str | None) -> Findings:
+def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
     check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier)
-    if dataset_id is None:
-        return _examine(request, smoothed)
     seen = _seen.setdefault(smoothed.engine, {})
-    key = (dataset_id, smoothed.noise, request.value_range is None)
+    labels = smoothed.dataset.labels
+    key = (
+        smoothed.dataset.info,
+        labels is not None and hash(labels.tobytes()),
+        smoothed.noise,
+        request.value_range is None,
+    )
     if key not in seen:
+        if len(seen) >= _KEPT_FINDINGS:
+            del seen[next(iter(seen))]
         seen[key] = _examine(request, smoothed)
     return seen[key]
 

@@ -191,6 +191,16 @@ def test_a_dry_run_gives_the_preflight_alone_and_changes_no_row(data, clean_rows
     assert smoothcert.certify(fresh, *data, **QUICK).rows == clean_rows
 
 
+def test_a_warm_model_gets_a_new_preflight_for_new_inputs_or_labels(model, data):
+    x, y = data
+    right, wrong, fewer = (
+        smoothcert.certify(model, *given, **QUICK, dry_run=True).result.preflight
+        for given in [(x, y), (x, (y + 1) % 10), (x[:20], y[:20])]
+    )
+    assert right.clean_accuracy > 0.6 > wrong.clean_accuracy
+    assert right.fingerprint == wrong.fingerprint != fewer.fingerprint
+
+
 def test_a_mistyped_field_or_an_empty_selection_does_not_run(model, data):
     refused("Did you mean alpha", model, *data, alhpa=0.5)
     refused("only 32 inputs", model, *data, select={"start": 32})

@@ -95,7 +95,7 @@ def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[
         if source.dataset is not None:
             faint = 32 * float(np.spacing(np.float32(max(1.0, *map(abs, source.dataset.value_range)))))
             smoothed = smoothed_of(request, model, request.sigma or faint, source, context)
-            found.append(run_preflight(request, smoothed, request.dataset))
+            found.append(run_preflight(request, smoothed))
         elif request.sigma is not None and source.bounds is not None:
             examples = smoothed_of(request, model, request.sigma, source, context).dataset
             check_units(examples, request.sigma, request.value_range, network)

@@ -23,7 +23,7 @@ def _smoothed(request: PredictRequest, context: Context) -> Smoothed:
 
 def plan(request: PredictRequest, context: Context) -> SamplingPlan:
     smoothed = _smoothed(request, context)
-    findings = run_preflight(request, smoothed, request.dataset)
+    findings = run_preflight(request, smoothed)
     return plan_sampling(smoothed, findings.preflight, findings.notes, draws=request.n, may_compile=not request.dry_run)
 
 
