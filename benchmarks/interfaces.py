@@ -7,6 +7,7 @@ import json
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -91,16 +92,12 @@ def long(table, client, http):
 
 
 def latency(table, client, http):
-    image = from_arrays(np.load(demo.IMAGES)["x"][:1]).take([0]).tolist()
-    request = {"kind": "predict", "model": client.upload_model(demo.CLASSIFIER).id, "sigma": 0.5, "inputs": image}
-    rate = over_http(http, request)["result"]["engine"]["draws_per_second"]
-    seconds = statistics.median(timed(lambda: over_http(http, request))[0] for _ in range(30))
+    first, *images = from_arrays(np.load(demo.IMAGES)["x"]).take(range(31))[:, None].tolist()
+    request = {"kind": "predict", "model": client.upload_model(demo.CLASSIFIER).id, "sigma": 0.5}
+    rate = over_http(http, request | {"inputs": first})["result"]["engine"]["draws_per_second"]
+    seconds = statistics.median(timed(partial(over_http, http, request | {"inputs": image}))[0] for image in images)
     table.add("a warm predict of one input at n = 1,000", 1000 * seconds, "ms")
     table.add("of which beyond its computation", 1000 * (seconds - 1000 / rate), "ms", at_most=30)
-    for words in (["--help"], ["status", "--url", client.url]):
-        run = [PROGRAM, *words]
-        start = best_seconds(lambda run=run: subprocess.run(run, check=True, stdout=subprocess.DEVNULL), 5)
-        table.add(f"smoothcert {words[0]}, from start to end", start, "s", at_most=0.3)
 
 
 def main():

@@ -1,5 +1,6 @@
 """A tuned model with its measured plan, ready to count votes. It needs only torch, NumPy and SciPy."""
 
+import sys
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,7 @@ from smoothcert.measure.lanes import lane_count, run_in_lanes
 from smoothcert.measure.streams import Phase, Streams
 from smoothcert.measure.tuning import best_batch, draws_per_second
 from smoothcert.measure.votes import Subspace, Voter, from_rows, to_rows
+from smoothcert.models.engine.replay import release_memory
 from smoothcert.models.engine.tuned import Form, TunedModel
 from smoothcert.models.network import Precision
 from smoothcert.theory.noise import Noise
@@ -44,6 +46,7 @@ class Engine:
         self._streams.add(to_rows(x[None].to(device))[0], (Phase.PREFLIGHT, 0), 0, out=probe)
         self.model = TunedModel(function, from_rows(probe, self.shape), precision)
         self._function = function
+        self._fits = sys.maxsize
         self._subspace = Subspace(*self.model.narrowed) if self.model.narrowed else None
         self._forms: dict[int | None, Form] = {}
 
@@ -85,4 +88,10 @@ class Engine:
 
     def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
         subspace = self._subspace if self.narrows(streams.noise) else None
-        return Voter(form.forward, self.shape, self.model.classes, streams, batch, subspace)
+        return Voter(
+            form.forward, self.shape, self.model.classes, streams, min(batch, self._fits), subspace, self._shrunk
+        )
+
+    def _shrunk(self, batch: int) -> None:
+        self._fits = batch
+        release_memory()

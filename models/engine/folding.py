@@ -16,7 +16,7 @@ def fold_graph(traced: fx.GraphModule) -> None:
         norm = layer_of(node, nn.BatchNorm2d)
         if norm is None or norm.training or norm.running_mean is None:
             continue
-        before = node.args[0]
+        before = node.all_input_nodes[0]
         if only_user(before) is not node:
             continue
         if (conv := layer_of(before, nn.Conv2d)) is not None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
+from typing import cast
 
 import torch
 from torch import nn
@@ -55,14 +56,13 @@ class FusedConv(nn.Module):
     def _onednn(self, conv: Convolution, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
         given, ops = (conv.weight, conv.bias, *conv.geometry), torch.ops.mkldnn
         steps = ("add", 1.0, "relu" if self.relu else None, (), "")
-        out: torch.Tensor
         if residual is None:
             out = ops._convolution_pointwise.default(x, *given, "relu" if self.relu else "none", [], "")
         elif self.overwrite:
             out = ops._convolution_pointwise_.binary(residual, x, *given, *steps)
         else:
             out = ops._convolution_pointwise.binary(x, residual, *given, *steps)
-        return out
+        return cast(torch.Tensor, out)
 
     def _cudnn(self, conv: Convolution, x: torch.Tensor, residual: torch.Tensor | None) -> torch.Tensor:
         given = (conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)

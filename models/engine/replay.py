@@ -1,10 +1,13 @@
 """Launch a whole forward pass as one CUDA graph."""
 
+from weakref import WeakSet
+
 import torch
 
 from smoothcert.models.engine.checks import Forward
 
 _SMALLEST = 16
+_replays: WeakSet["Replay"] = WeakSet()
 
 
 class Replay:
@@ -12,6 +15,10 @@ class Replay:
 
     def __init__(self, forward: Forward) -> None:
         self._forward = forward
+        self.forget()
+        _replays.add(self)
+
+    def forget(self) -> None:
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
         self._pool = torch.cuda.graph_pool_handle()
 
@@ -32,6 +39,13 @@ class Replay:
         with torch.cuda.graph(graph, pool=self._pool):
             logits = self._forward(inputs)
         return graph, inputs, logits
+
+
+def release_memory() -> None:
+    """Give back what every warm model's graphs hold. They are captured again when next needed."""
+    for replay in _replays:
+        replay.forget()
+    torch.cuda.empty_cache()
 
 
 def padded_size(rows: int) -> int:

@@ -82,6 +82,8 @@ class Voter:
     batch: int
     """Halved whenever the GPU runs out of memory, which leaves the noise as it was."""
     subspace: Subspace | None = None
+    shrunk: Callable[[int], None] = lambda batch: None
+    """Told each smaller batch, so that it can free memory."""
 
     def __post_init__(self) -> None:
         if self.classes < 2:
@@ -108,7 +110,7 @@ class Voter:
                 if self.batch == 1:
                     raise
             self.batch //= 2
-            torch.cuda.empty_cache()
+            self.shrunk(self.batch)
 
     def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         device, width = self.streams.device, self.classes + 1

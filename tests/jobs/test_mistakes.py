@@ -177,7 +177,13 @@ def test_a_long_input_shows_signs_of_life(model, data, monkeypatch):
     monkeypatch.setattr("smoothcert.worker.local.TURN_SECONDS", 0)
     monkeypatch.setattr("smoothcert.worker.engine._ROUND_SECONDS", 0)
     seen = []
-    options = {"n": 5000, "stopping": "fixed", "select": {"count": 1}, "progress": lambda *step: seen.append(step)}
+    options = {
+        "device": "cpu",
+        "n": 20_000,
+        "stopping": "fixed",
+        "select": {"count": 1},
+        "progress": lambda *step: seen.append(step),
+    }
     smoothcert.certify(model, *data, **QUICK | options)
     assert (seen[0], seen[-1]) == ((0, 1), (1, 1))
     assert any(0.1 < done < 1 for done, _ in seen)

@@ -109,7 +109,7 @@ def test_the_callers_module_and_inputs_are_left_as_they_were():
     logits = function(x)
     assert torch.equal(x, inputs((3, 8, 8)))
     assert (model.training, next(model.parameters()).dtype) == (True, torch.float64)
-    torch.testing.assert_close(logits, model.eval()(x.double()).float())
+    torch.testing.assert_close(logits, model.cpu().eval()(x.double()).float())
 
 
 def test_plain_tensor_attributes_follow_the_function_to_its_device():

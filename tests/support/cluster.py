@@ -1,6 +1,7 @@
 """A real Redis and store, whose workers are started, and killed, one by one."""
 
 import json
+import os
 import signal
 import sys
 from contextlib import ExitStack, contextmanager
@@ -47,7 +48,11 @@ class Cluster:
         self.processes = []
 
     def start(self, module="tests.support.sleeper", *arguments, **environment):
-        variables = {**self.store.settings.environment(), "PYTHONPATH": str(ROOT), **environment}
+        variables = {
+            **self.store.settings.environment(),
+            "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+            **environment,
+        }
         command = [sys.executable, "-m", module, *arguments]
         self.processes.append(Tethered(command, orphaned="KILL", environment=variables, output=self.log))
         return self.processes[-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from smoothcert.client import Client
 from smoothcert.errors import InputError
@@ -29,6 +30,7 @@ def test_a_trained_model_downloads_and_uploads_again_with_its_recipe(client, tmp
     assert any("trained the model" in note for note in second.result.notes)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="training repeats bit for bit only on the CPU")
 def test_a_job_that_is_killed_midway_ends_with_the_same_weights(client):
     fields = {"dataset": (X, Y), "architecture": "cifar_resnet8", "sigma": 0.25, "batch_size": 20, "seed": 1}
     # Long enough for several turns, on any machine.
