@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.baselines import best_plain_rate, flops_per_draw, peak_flops
 from benchmarks.harness import Table, timed
-from benchmarks.zoo import calibrated
+from benchmarks.zoo import VisionTransformer, calibrated
 from smoothcert.measure.streams import Streams
 from smoothcert.measure.tallies import Certifying, Tally, sample
 from smoothcert.theory.noise import make_noise
@@ -21,6 +21,7 @@ MODELS = {
     "cifar_resnet110": ((3, 32, 32), 10, [250, 500, 1000, 2000, 4000]),
     "resnet50": ((3, 224, 224), 1000, [64, 128, 256, 400]),
     "cifar_resnet20": ((3, 32, 32), 10, [500, 1000, 2000, 4000, 8000]),
+    "transformer": ((3, 32, 32), 10, [500, 1000, 4000]),
     "lenet": ((1, 28, 28), 10, [1000, 4000, 16000]),
 }
 TARGETS = {"float32": 2, "float16": 4, "bfloat16": 4}
@@ -54,14 +55,17 @@ def main():
     table.add("float16 matrix-product peak", peak / 1e12, "TFLOP/s")
     for name in arguments.models:
         shape, classes, batches = MODELS[name]
-        function, x = calibrated(name, shape, classes).function(shape), torch.rand(shape)
+        function = (
+            VisionTransformer().eval() if name == "transformer" else calibrated(name, shape, classes).function(shape)
+        )
+        x = torch.rand(shape)
         noise, flops = make_noise("gaussian", sigma=0.25, dimension=x.numel()), flops_per_draw(function, x)
         batch, plain = best_plain_rate(copy.deepcopy(function).to(device), x.to(device), batches, classes=classes)
         table.add(f"{name}: plain loop at its best batch, {batch}", plain, "draws/s")
         for precision, target in TARGETS.items():
             engine = Engine(function, x, noise, device, precision)
             seconds, plan = timed(engine.measure)
-            if arguments.compile:
+            if arguments.compile and engine.model.worth_compiling:
                 plan = engine.measure_compiled(plan)
             rate = our_rate(engine, plan, x, noise)
             how = f"batch {plan.batch}, tuned in {seconds:.1f} s, {rate * flops / peak:.0%} of peak"

@@ -32,11 +32,11 @@ def check_normalizer(
     """
     network, shape = smoothed.pipeline.classifier, smoothed.dataset.shape
     image = next((each for each in (shape, network.input_shape or ()) if len(each) == 3), None)
-    current = max(hits, key=np.count_nonzero)
-    if network.normalization.source != "assumed" or image is None or current.mean() > 1 - _LEAST_GAIN:
+    if network.normalization.source != "assumed" or image is None:
         return
+    batch = min(smoothed.plan.batch, _FIRST_LOOK // 2)
 
-    def hits_with(preset: Normalization) -> Hits:
+    def hits_with(preset: Normalization, to_beat: Hits | None = None) -> Hits:
         function = replace(network, normalization=preset).function(shape)
         function = function if inputs[0].is_cpu else private_copy(function).to(inputs[0].device)
 
@@ -45,11 +45,17 @@ def check_normalizer(
 
         first, rest = slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)
         early, x = max(((right(x, first), x) for x in inputs), key=lambda pair: pair[0].sum())
-        return np.concatenate([early, right(x, rest)]) if early.sum() > current[first].sum() else current
+        if to_beat is not None and early.sum() <= to_beat[first].sum():
+            return to_beat
+        return np.concatenate([early, right(x, rest)])
 
-    batch = min(smoothed.plan.batch, _FIRST_LOOK // 2)
+    # The rivals run without a denoiser or a projection, so the assumed preset must too.
+    alone = smoothed.pipeline.denoiser is None and smoothed.pipeline.generator is None
+    current = max(hits, key=np.count_nonzero) if alone else hits_with(network.normalization)
+    if current.mean() > 1 - _LEAST_GAIN:
+        return
     rivals = {
-        name: hits_with(preset)
+        name: hits_with(preset, current)
         for name, preset in PRESETS.items()
         if name != network.normalization.name and (name == "none" or len(preset.mean) == image[0])
     }

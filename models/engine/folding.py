@@ -12,7 +12,8 @@ def fold(module: nn.Module) -> nn.Module:
 
 
 def fold_graph(traced: fx.GraphModule) -> None:
-    for node in list(traced.graph.nodes):
+    nodes: list[fx.Node] = list(traced.graph.nodes)
+    for node in nodes:
         norm = layer_of(node, nn.BatchNorm2d)
         if norm is None or norm.training or norm.running_mean is None:
             continue

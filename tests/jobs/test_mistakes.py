@@ -80,6 +80,14 @@ def test_the_wrong_normaliser_is_stopped_by_name_unless_it_was_chosen():
     )
 
 
+def test_what_a_denoiser_costs_is_not_blamed_on_the_normaliser():
+    path, images = shared("models/cifar10_resnet20_plain.th"), shared("images/cifar10_test.npz")
+    with np.load(images) as arrays:
+        x, y = arrays["x"][:64], arrays["y"][:64]
+    blur = nn.Sequential(nn.AvgPool2d(3, 1, 1))
+    assert smoothcert.certify(path, x, y, **QUICK, denoiser=blur, dry_run=True).result.preflight.clean_accuracy < 0.7
+
+
 def test_a_model_that_never_saw_noise_runs_and_is_told_what_helps():
     path, images = shared("models/cifar10_resnet20_plain.th"), shared("images/cifar10_test.npz")
     result = smoothcert.certify(path, images, sigma=0.25, n=20, select={"count": 1}).result
