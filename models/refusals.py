@@ -46,7 +46,7 @@ def needing_extra(what: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"{what} needs {error.name}. Install it with: pip install 'smoothcert[{extra}]'") from error
+        raise InputError(f"{what} needs {error.name}. In smoothcert's checkout: pip install '.[{extra}]'") from error
 
 
 def mixes_batch(how: str) -> InputError:

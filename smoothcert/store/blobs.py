@@ -54,7 +54,7 @@ class Blobs:
         try:
             self._fs, root = fsspec.url_to_fs(settings.storage_url, **options)
         except ImportError:
-            raise SmoothcertError("S3 storage needs an extra: pip install 'smoothcert[s3]'.") from None
+            raise SmoothcertError("S3 storage needs s3fs. In smoothcert's checkout: pip install '.[s3]'") from None
         self._root: str = root.rstrip("/")
 
     def _path(self, name: str) -> str:

@@ -6,20 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from smoothcert.theory.noise.family import Family
+from smoothcert.theory.noise.gamma_family import GammaFamily
 from smoothcert.theory.noise.protocol import Array, Floats, Source
 from smoothcert.theory.noise.radial import GammaLengths
 
 
 @dataclass(frozen=True)
-class Gaussian(Family):
+class Gaussian(GammaFamily):
     """Certifies the ℓ2 radius σ·Φ⁻¹(p): Cohen et al., Theorem 1, with the runner-up bounded by 1 - p.
 
     >>> round(Gaussian(sigma=0.5, dimension=3072).radius(0.9, "l2"), 4)
     0.6408
     """
-
-    longest = math.inf
 
     @property
     def _law(self) -> GammaLengths:
@@ -33,20 +31,5 @@ class Gaussian(Family):
     def certificates(self, p: Floats) -> dict[float, Floats]:
         return {2: self.axis_quantile(p)}
 
-    def length_passed(self, mass: Floats) -> Floats:
-        return self._law.passed(mass)
-
     def axis_quantile(self, p: Floats) -> Floats:
         return np.asarray(self.sigma * special.ndtri(p))
-
-    def diagonal_quantile(self, p: Floats) -> Floats:
-        return self.axis_quantile(p)
-
-    def mass_outside(self, length: float) -> float:
-        return self._law.mass_outside(length)
-
-    def lengths(self, rng: np.random.Generator, rows: int) -> Floats:
-        return self._law.draw(rng, rows)
-
-    def lengths_outside(self, rng: np.random.Generator, rows: int, length: float) -> Floats:
-        return self._law.draw_outside(rng, rows, length)

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from smoothcert.theory.noise.family import Family
+from smoothcert.theory.noise.gamma_family import GammaFamily
 from smoothcert.theory.noise.level_sets import radius_function
 from smoothcert.theory.noise.numerics import quantile_function
 from smoothcert.theory.noise.protocol import Array, Floats, Source
@@ -15,10 +15,8 @@ from smoothcert.theory.noise.radial import GammaLengths, LogGamma, cosine_below,
 
 
 @dataclass(frozen=True)
-class Spherical(Family):
+class Spherical(GammaFamily):
     exponent: float
-
-    longest = math.inf
 
     @cached_property
     def _law(self) -> GammaLengths:
@@ -35,23 +33,8 @@ class Spherical(Family):
     def certificates(self, p: Floats) -> dict[float, Floats]:
         return {2: self._law.unit * radius_function(self.dimension, self.exponent)(p)}
 
-    def length_passed(self, mass: Floats) -> Floats:
-        return self._law.passed(mass)
-
     def axis_quantile(self, p: Floats) -> Floats:
         return self._law.unit / math.sqrt(self.dimension) * _coordinate_quantile(self.dimension, self.exponent)(p)
-
-    def diagonal_quantile(self, p: Floats) -> Floats:
-        return self.axis_quantile(p)
-
-    def mass_outside(self, length: float) -> float:
-        return self._law.mass_outside(length)
-
-    def lengths(self, rng: np.random.Generator, rows: int) -> Floats:
-        return self._law.draw(rng, rows)
-
-    def lengths_outside(self, rng: np.random.Generator, rows: int, length: float) -> Floats:
-        return self._law.draw_outside(rng, rows, length)
 
 
 @lru_cache(maxsize=256)
