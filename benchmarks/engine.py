@@ -22,7 +22,7 @@ from smoothcert.models.save import to_safetensors
 from tests.support.service import running_service
 
 GREY, CIFAR, IMAGENET = (1, 28, 28), (3, 32, 32), (3, 224, 224)
-SECONDS = 4
+SECONDS = 6
 
 # The shape, the plain loop's batch sizes, the ratio to reach, and whether 85% of the peak will do in its place.
 MODELS = {

@@ -12,7 +12,8 @@ from smoothcert.measure.streams import Phase
 from smoothcert.measure.votes import Span, Voter
 
 _MOST_INPUT_BYTES = {"cpu": 2**23, "cuda": 2**28}
-_LONGEST_BATCH_SECONDS = {"cpu": 0.08, "cuda": 0.03}
+_LONG_BATCH_SECONDS = {"cpu": 0.08, "cuda": 0.03}
+_LONGEST_BATCH_SECONDS = 0.3
 
 
 def draws_per_second(voter: Voter, x: torch.Tensor) -> float:
@@ -41,7 +42,10 @@ def best_batch(voter: Voter, x: torch.Tensor) -> tuple[int, float]:
         if trial.batch < batch:  # It ran out of memory, and shrank.
             return (best, fastest) if fastest else (trial.batch, rate)
         best, fastest, setbacks = (batch, rate, 0) if rate > 1.01 * fastest else (best, fastest, setbacks + 1)
-        if batch * lane_count(device) / rate > _LONGEST_BATCH_SECONDS[device.type]:
+        # Trials of long batches are dear, so they go on only while they gain.
+        if batch * lane_count(device) / rate > (
+            _LONG_BATCH_SECONDS[device.type] if setbacks else _LONGEST_BATCH_SECONDS
+        ):
             break
         batch *= 2
     return best, fastest
