@@ -1,6 +1,6 @@
 """Every job kind through the library, HTTP, the client and the command line, and what each interface adds.
 
-python -m benchmarks.interfaces [kinds|long|latency]...
+python -m benchmarks.interfaces [kinds|KIND|long|latency]...
 """
 
 import json
@@ -30,7 +30,12 @@ KINDS = {
     "smoothing_bound": (MODEL | DATA, {"sigma": 0.5, "n": 1000}, {"count": 1}, {"count": 16}),
     "sweep": (MODEL | DATA, {"sigmas": [0.25, 0.5], "n": 1000}, {"count": 1}, {"count": 50}),
     "modulus": (GENERATOR, {"latent_radii": [0.5]}, {"samples": 16}, {"samples": 200}),
-    "generator_bound": (MODEL | GENERATOR, {"class_samples": 2000}, {"samples": 32}, {"samples": 64}),
+    "generator_bound": (
+        MODEL | GENERATOR,
+        {"class_samples": 2000, "latent_radii": [0.5, 1.0, 1.5]},
+        {"samples": 40},
+        {"samples": 100},
+    ),
     "attack": (MODEL | DATA, {}, {"count": 1}, {"count": 300}),
     "train": (DATA, {"architecture": "lenet", "sigma": 0.5}, {"epochs": 1}, {"epochs": 30}),
 }
@@ -56,11 +61,12 @@ def command_line(kind, files, fields, url):
     subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
 
 
-def kinds(table, client, http):
+def kinds(table, client, http, names=KINDS):
     warm = {"model": load_network(demo.CLASSIFIER), "generator": load_network(demo.GENERATOR), **DATA}
     ids = {field: client.upload_model(path).id for field, path in (MODEL | GENERATOR).items()}
     ids["dataset"] = client.upload_dataset(demo.IMAGES).id
-    for kind, (files, fixed, *sizes) in KINDS.items():
+    for kind in names:
+        files, fixed, *sizes = KINDS[kind]
         for size, varied in zip(("small", "large"), sizes, strict=True):
             flat = fixed | varied | {"seed": 0}
             fields = {name: value for name, value in flat.items() if name != "count"}
@@ -108,7 +114,8 @@ def main():
         httpx2.Client(base_url=service.url, timeout=60) as http,
     ):
         for name in sys.argv[1:] or parts:
-            parts[name](table, client, http)
+            part = partial(kinds, names=[name]) if name in KINDS else parts[name]
+            part(table, client, http)
     table.finish()
 
 

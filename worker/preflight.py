@@ -63,16 +63,20 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     rows = to_rows(torch.from_numpy(dataset.take(indices)).to(model.device))
     x = from_rows(rows, dataset.shape)
 
-    clean = classes_of(voter.classify, x, voter.batch)
-    if (broken := np.flatnonzero(clean == model.classes)).size:
-        raise InputError(f"The model gave NaN or infinite logits on input {indices[broken[0]]}.", field="model")
     noisy_rows = torch.empty_like(rows)
     for row, index, out in zip(rows, indices, noisy_rows, strict=True):
         voter.streams.add(row, (Phase.PREFLIGHT, index), 0, out=out[None])
     noisy_x = from_rows(noisy_rows, dataset.shape)
-    noisy = classes_of(voter.classify, noisy_x, voter.batch)
-    draws = min(max(budget // (2 * _RATED_INPUTS), 1), _RATED_DRAWS) if count > 1 else 1
-    votes = voter.count([Span(x[i], Phase.PREFLIGHT, indices[i], 0, draws) for i in range(min(count, _RATED_INPUTS))])
+    found = classes_of(voter.classify, from_rows(torch.cat([rows, noisy_rows]), dataset.shape), voter.batch)
+    if (broken := np.flatnonzero(found == model.classes)).size:
+        which = f"{'a noisy copy of ' * int(broken[0] >= count)}input {indices[broken[0] % count]}"
+        raise InputError(f"The model gave NaN or infinite logits on {which}.", field="model")
+    clean, noisy = found[:count], found[count:]
+    rated, draws = min(count, _RATED_INPUTS), min(budget // (2 * _RATED_INPUTS), _RATED_DRAWS)
+    if count > 1 and draws > 1:
+        votes = voter.count([Span(x[i], Phase.PREFLIGHT, indices[i], 0, draws) for i in range(rated)])
+    else:
+        votes = (noisy[:rated, None] == np.arange(model.classes)).astype(np.int64)
 
     labels = None if dataset.labels is None else dataset.labels[indices]
     if labels is not None:
