@@ -54,7 +54,8 @@ def _build_schemas() -> None:
     schemas = dict.fromkeys([*_descendants(Request), *_descendants(Record)])
     for schema in schemas:
         describe_fields(schema)
-    for schema in schemas:
+    # One that is already built goes first, or those that hold it would take it without its descriptions.
+    for schema in sorted(schemas, key=lambda schema: not schema.__pydantic_complete__):
         schema.model_rebuild(force=True)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib import import_module
 
+import httpx2
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -119,3 +120,8 @@ def test_the_docs_page_loads_everything_from_the_service(as_user):
     assert len(links) >= 4
     assert all(link.startswith("/") and http.get(link).status_code == 200 for link in links)
     assert '"validatorUrl": null' in page
+
+
+def test_nested_fields_keep_their_descriptions(service):
+    schemas = httpx2.get(f"{service.url}/openapi.json").json()["components"]["schemas"]
+    assert schemas["Select"]["properties"]["start"]["description"] == "The first input."

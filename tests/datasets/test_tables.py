@@ -80,6 +80,11 @@ def test_what_is_wrong_or_ambiguous_is_named(load, text, message):
         load(text)
 
 
+def test_a_table_of_nothing_but_repeated_headers_is_refused(load):
+    with pytest.raises(InputError, match="no rows"):
+        load(b";\r\r;y;+4;\r\r;y;+4")
+
+
 def test_options_settle_what_is_ambiguous(load):
     assert load("a;label\n1.250;0\n", decimal="comma").take([0]).tolist() == [[1250]]
     assert load("a;label\n1.250;0\n", decimal="point").take([0]).tolist() == [[1.25]]

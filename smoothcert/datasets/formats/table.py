@@ -103,6 +103,8 @@ def _read(sheet: Sheet, columns: Columns, mark: Mark, limits: Limits) -> _Readin
         if columns.label is not None:
             reading.labels.append(line.cell(columns.label))
         limits.enforce("tensor_bytes", 4 * len(reading.values), "The table's size in bytes")
+    if not reading.line_numbers:
+        raise InputError(f"There are no rows in {sheet.title}, other than its header and repeats of it.")
     if summary := [text for text in line.texts() if _SUMMARY.fullmatch(text) and reading.labels.count(text) < 2]:
         raise InputError(
             f"In {sheet.place(line)}, {summary[0]!r} marks a summary of the table, not an input. Remove the line."
