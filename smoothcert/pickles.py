@@ -5,6 +5,7 @@ says what the pickle asked for. So a checkpoint loads whatever settings were sav
 """
 
 import pickletools
+import warnings
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -39,8 +40,9 @@ _LITERALS = {
 def read_pickle(file: IO[bytes], references: list[Call] | None = None) -> Any:
     """The next pickle in the file. Tuples and sets come back as lists. Persistent ids are added to `references`."""
     machine = _Machine([] if references is None else references)
-    for opcode, argument, _ in pickletools.genops(file):
-        machine.step(opcode.name, argument)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About a damaged name's backslash.
+        for opcode, argument, _ in pickletools.genops(file):
+            machine.step(opcode.name, argument)
     return machine.stack.pop()
 
 
