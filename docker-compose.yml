@@ -94,8 +94,6 @@ services:
       context: .
       dockerfile: docker/Dockerfile
       target: worker
-      args:
-        TORCH_BUILD: ${TORCH_BUILD:-cu130}
     command: [worker, --device=cuda]
     deploy:
       resources:

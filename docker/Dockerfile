@@ -26,9 +26,9 @@ CMD ["api"]
 FROM base AS worker
 # The compiler is for torch.compile.
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
-# Which of PyTorch's builds: cpu, or a CUDA version such as cu130.
-ARG TORCH_BUILD=cpu
-RUN pip install torch==2.13.0 --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}"
+# pip's default build of torch serves both CPUs and GPUs. Name one of PyTorch's indexes for another.
+ARG TORCH_INDEX=
+RUN pip install torch==2.13.0 ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[onnx,huggingface,s3]"
 USER smoothcert
 WORKDIR /home/smoothcert
