@@ -134,5 +134,5 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "m.onnx").write_bytes(b"\x08\x07")
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "smoothcert.models.onnx.reader", raising=False)
-    with pytest.raises(InputError, match=r"needs onnx.*smoothcert\[onnx\]"):
+    with pytest.raises(InputError, match=r"needs onnx.*pip install '\.\[onnx\]'"):
         load_network(tmp_path / "m.onnx")
