@@ -1,12 +1,11 @@
 """From a user's file or module to a `Network`. A file's content decides its format, and nothing in it is run."""
 
-import copy
 import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor, nn
+from torch import nn
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
@@ -15,13 +14,14 @@ from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.archives import open_zip
 from smoothcert.models.checkpoints.files import read_weights
 from smoothcert.models.checkpoints.recognise import recognise
+from smoothcert.models.copying import movable_copy
 from smoothcert.models.formats import identify
 from smoothcert.models.huggingface.reader import read_folder
 from smoothcert.models.huggingface.repository import unpack
 from smoothcert.models.network import Network, Normalization
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.pt2.reader import read_pt2
-from smoothcert.models.refusals import first_line, needing_extra, reading
+from smoothcert.models.refusals import needing_extra, reading
 from smoothcert.models.shapes import Shape
 from smoothcert.models.weights import require_finite
 
@@ -52,7 +52,7 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
     options = options or LoadOptions()
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or "_orig_mod" in module._modules:
         module = next(module.children())
-    module = _movable_copy(module).to("cpu").float().eval().requires_grad_(False)
+    module = movable_copy(module).to("cpu").float().eval().requires_grad_(False)
     for name, weight in module.named_parameters():
         require_finite(name, weight)
     for name, buffer in module.named_buffers():
@@ -63,26 +63,7 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
         role = options.role or "classifier"
         shape = input_shape or (_latent_shape(module) if role == "generator" else None)
         network = Network(module, role, type(module).__name__, shape)
-    return _settled(network, options, options.normalization())
-
-
-def _movable_copy(module: nn.Module) -> nn.Module:
-    """Tensors that are plain attributes, as a normaliser's often are, become buffers, and so follow the device."""
-
-    def attributes(root: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
-        found = ((part, name, value) for part in root.modules() for name, value in vars(part).items())
-        return [entry for entry in found if isinstance(entry[2], Tensor)]
-
-    try:  # Weight norm leaves a tensor with a history on its layer, which deepcopy would refuse.
-        module = copy.deepcopy(module, {id(value): value.detach().clone() for _, _, value in attributes(module)})
-    except (TypeError, RuntimeError) as error:
-        raise InputError(
-            f"The module cannot be copied: {first_line(error)}. Take out what is not the model."
-        ) from error
-    for part, name, value in attributes(module):
-        del vars(part)[name]
-        part.register_buffer(name, value, persistent=False)
-    return module
+    return _settled(replace(network, named_by="user"), options, options.normalization())
 
 
 def _latent_shape(generator: nn.Module) -> Shape:
@@ -130,7 +111,8 @@ def _settled(network: Network, options: LoadOptions, chosen: Normalization | Non
             f"Give it the role {network.role}.",
             field="role",
         )
-    network = replace(network, role=role, precision=options.precision, normalization=chosen or network.normalization)
+    network = replace(network, role=role, precision=options.precision, threshold=options.threshold)
+    network = replace(network, normalization=chosen or network.normalization)
     if network.input_shape is None:
         return network
     if role == "generator":

@@ -15,6 +15,7 @@ from smoothcert.models.shapes import Shape, canonical, readings, relayout
 
 Role = Literal["classifier", "generator", "denoiser"]
 Precision = Literal["float32", "bfloat16", "float16"]
+NamedBy = Literal["user", "file", "guess"]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,13 @@ class Network:
     """What it was read from: state_dict, safetensors, pt2, onnx, huggingface or module."""
     admits: Callable[[Shape], bool] | None = None
     """For a graph that takes many shapes: whether it was recorded for this one."""
+    named_by: NamedBy = "file"
+    """Who says what the forward pass is. A graph is its own file's word, and a module is the user's.
+
+    `guess` is a state dict that only looks like `architecture`. No job runs it.
+    """
+    threshold: float | None = None
+    """Where the user says that a lone score changes from class 0 to class 1."""
 
     @property
     def differentiable(self) -> bool:

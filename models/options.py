@@ -17,6 +17,8 @@ class LoadOptions:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     precision: Precision = "float32"
+    threshold: float | None = None
+    """For a classifier with one score: class 1 is above this."""
 
     def normalization(self) -> Normalization | None:
         """The user's own choice, if they made one."""

@@ -1,5 +1,9 @@
 """The exceptions that every layer shares."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
 
 class SmoothcertError(Exception):
     """The root of all errors that smoothcert raises on purpose."""
@@ -14,6 +18,27 @@ class InputError(SmoothcertError, ValueError):
     def __init__(self, message: str, *, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One thing that the user may have meant, and the options that state it."""
+
+    meaning: str
+    """A short phrase for a person, such as "lenet, with no normaliser"."""
+    options: Mapping[str, Any]
+    """Upload options of the file in the error's `field`, such as {"architecture": "lenet", "normalize": "none"}."""
+
+
+class UnstatedError(InputError):
+    """A file can be read as more than one function, and only the user can say which is meant.
+
+    `field` is the request's field that cites the file. `readings` come likeliest first.
+    """
+
+    def __init__(self, message: str, *, field: str | None = None, readings: Sequence[Reading] = ()) -> None:
+        super().__init__(message, field=field)
+        self.readings = tuple(readings)
 
 
 class LimitError(InputError):

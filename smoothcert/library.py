@@ -34,7 +34,7 @@ RowT = TypeVar("RowT", bound=Row)
 Model = nn.Module | Network | str | PathLike[str]
 Options = LoadOptions | DataOptions
 
-_LOAD_OPTIONS = ("architecture", "normalize", "mean", "std", "precision")
+_LOAD_OPTIONS = ("architecture", "normalize", "mean", "std", "precision", "threshold")
 
 
 @dataclass(frozen=True)

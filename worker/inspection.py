@@ -27,6 +27,7 @@ def describe_model(network: Network) -> ModelInfo:
         {
             "role": network.role,
             "architecture": network.architecture,
+            "named_by": network.named_by,
             "parameters": sum(parameter.numel() for parameter in network.module.parameters()),
             "input_shape": network.input_shape,
             "resizes": network.resize is not None,

@@ -22,6 +22,7 @@ from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.worker.context import Context, device_name
 from smoothcert.worker.engine import Engine, EnginePlan
+from smoothcert.worker.fitting import fitted_to
 from smoothcert.worker.searching import projection_onto
 
 _WARM_ENGINES = 8
@@ -82,15 +83,6 @@ class Smoothed:
             tf32=uses_tf32(device),
             draws_per_second=self.plan.draws_per_second,
         )
-
-
-def fitted_to(dataset: Dataset, network: Network) -> Dataset:
-    """Image files brought to the size and the channels that the model expects."""
-    shape, resize = network.input_shape or (), network.resize
-    channels = shape[0] if len(shape) == 3 else None
-    if resize is not None:
-        return dataset.fitted(resize.size, resize.shortest_edge, resize.interpolation, channels)
-    return dataset.fitted((shape[1], shape[2]), min(shape[1:]), channels=channels) if len(shape) == 3 else dataset
 
 
 def selected(request: SamplingRequest, dataset: Dataset) -> range:

@@ -10,7 +10,7 @@ import httpx2
 from pydantic import BaseModel, ValidationError
 
 from smoothcert import __version__
-from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError
+from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError, UnstatedError
 from smoothcert.schemas.problems import Problem
 
 T = TypeVar("T")
@@ -34,6 +34,8 @@ def error_for(problem: Problem) -> SmoothcertError:
     match problem.type.removeprefix("urn:smoothcert:"):
         case "input":
             return InputError(problem.detail, field=problem.field)
+        case "unstated":
+            return UnstatedError(problem.detail, field=problem.field, readings=problem.readings or ())
         case "limit":
             return LimitError(problem.detail, field=problem.field)
         case "not-found":

@@ -18,6 +18,8 @@ class Preflight(Record):
     class_names: list[str] | None = None
     """By output, where the dataset or the model names them."""
     normalization: str
+    threshold: float | None = None
+    """Where a lone score was cut: class 1 is above it. Null for a model with a score for each class."""
     inputs_checked: int
     clean_accuracy: float | None = None
     noisy_accuracy: float | None = None
@@ -38,6 +40,8 @@ class Engine(Record):
     precision: Precision
     tf32: bool
     draws_per_second: float
+    grid_step: float | None = None
+    """Each noisy value is rounded to a multiple of this before the model sees it. Null if there was no grid."""
 
 
 class DryRunResult(Result):

@@ -1,5 +1,6 @@
 """Errors on the wire, as RFC 9457 problems."""
 
+from smoothcert.errors import Reading
 from smoothcert.schemas.base import Record
 
 
@@ -21,3 +22,5 @@ class Problem(Record):
     """The request's field at fault."""
     errors: list[FieldError] | None = None
     """Every field at fault, when the request did not parse."""
+    readings: list[Reading] | None = None
+    """For the type `unstated`: what the file in `field` may mean, each with the upload options that confirm it."""

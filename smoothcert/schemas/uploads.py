@@ -31,6 +31,8 @@ class ModelOptions(UploadOptions):
     """For each channel, in place of `normalize`."""
     std: list[float] | None = Field(default=None, min_length=1, max_length=4096)
     precision: Precision = "float32"
+    threshold: float | None = None
+    """For a classifier with one score: class 1 is above this. 0 for a logit, 0.5 for a probability."""
 
     @model_validator(mode="after")
     def _one_normaliser(self) -> Self:
@@ -74,6 +76,8 @@ class ModelInfo(Record):
 
     role: Role
     architecture: str
+    named_by: Literal["user", "file", "guess"] | None = None
+    """Who says what the forward pass is. No job runs a `guess` until it is confirmed. Null if not recorded."""
     parameters: int
     input_shape: list[int] | None
     """Null if it takes many."""

@@ -4,7 +4,7 @@ import errno
 
 from redis import RedisError
 
-from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError
+from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError, UnstatedError
 from smoothcert.schemas.problems import Problem
 
 
@@ -26,6 +26,7 @@ class CrashError(SmoothcertError):
 
 _KINDS: dict[type[Exception], tuple[str, int, str]] = {
     LimitError: ("limit", 422, "Past a limit"),
+    UnstatedError: ("unstated", 422, "The function must be stated"),
     InputError: ("input", 422, "The input cannot be used"),
     NotFoundError: ("not-found", 404, "Not found"),
     ConflictError: ("conflict", 409, "Not possible now"),
@@ -59,4 +60,5 @@ def problem_for(error: Exception) -> Problem:
         status=status,
         detail=detail[:4000].encode(errors="replace").decode(),  # It may quote a name from a damaged file.
         field=error.field if isinstance(error, InputError) else None,
+        readings=list(error.readings) if isinstance(error, UnstatedError) else None,
     )

@@ -17,6 +17,7 @@ from smoothcert.models.network import Network
 from smoothcert.schemas.attack import AttackRequest
 from smoothcert.schemas.base import Select
 from smoothcert.worker.context import Context
+from smoothcert.worker.fitting import fitted_to
 from smoothcert.worker.searching import (
     forms_of,
     function_on,
@@ -27,7 +28,7 @@ from smoothcert.worker.searching import (
     require_gradients,
     searchable_generator,
 )
-from smoothcert.worker.smoothed import Pipeline, Smoothed, fitted_to, selected, smoothed_for
+from smoothcert.worker.smoothed import Pipeline, Smoothed, selected, smoothed_for
 from smoothcert.worker.units import unit_images
 
 

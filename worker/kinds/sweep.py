@@ -14,9 +14,9 @@ from smoothcert.schemas.sweep import BestSigma, SweepLevel, SweepRequest, SweepR
 from smoothcert.theory.noise import ORDERS
 from smoothcert.worker.certifying import plan_certifying, run_certifying
 from smoothcert.worker.context import Context
+from smoothcert.worker.fitting import fitted_to
 from smoothcert.worker.kind import Kind, Plan, Step
 from smoothcert.worker.sampling import SamplingPlan
-from smoothcert.worker.smoothed import fitted_to
 
 _ONE_SIGMA = (
     "Each σ is another smoothed classifier: deploy one of them for all inputs. Taking the best σ for each input "

@@ -23,7 +23,7 @@ from smoothcert.models.network import Network, Normalization, Resize
 from smoothcert.schemas.train import Recipe, TrainRequest
 from smoothcert.theory.noise import make_noise
 from smoothcert.worker.context import Context
-from smoothcert.worker.smoothed import fitted_to
+from smoothcert.worker.fitting import fitted_to
 from smoothcert.worker.units import check_units
 
 LATENT = 100
