@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -114,7 +115,9 @@ def run(
             _check_role(cited, things[cited.id])
         resources = LocalResources(things, sources)
         context = Context(resources, torch.device(device) if device else best_device(), limits)
-        result, rows = run_locally(parsed, context, progress)
+        # Streams, graphs and whatever else names no device belong to the current one.
+        with torch.cuda.device(context.device) if context.device.type == "cuda" else nullcontext():
+            result, rows = run_locally(parsed, context, progress)
     kept = {name: data for name, data in resources.files.items() if not name.startswith("scratch/")}
     return Outcome(parsed, result, rows, resources.made, kept)
 

@@ -5,8 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, Norm, Record, Result, Row, Sigma
-from smoothcert.schemas.generator_query import Level
+from smoothcert.schemas.base import Citation, Id, Norm, QuantileConfidence, Record, Result, Row, Sigma
 from smoothcert.schemas.modulus import CONFIDENCE, Samples, Steps
 from smoothcert.schemas.smoothing import Draws, SamplingRequest
 
@@ -40,7 +39,7 @@ class AttackRequest(SamplingRequest):
     """Attack the smoothed classifier at this noise level."""
     n: Draws = 2000
     """With sigma: the draws for each input's certificate, and the most that test one perturbation."""
-    confidence: Level = CONFIDENCE
+    confidence: QuantileConfidence = CONFIDENCE
     """Of the upper bounds on quantiles, and of Theorem 3's bound."""
     pictures: int = Field(16, ge=0, le=1000)
     """For this many inputs, keep each image beside its perturbed twin as a PNG."""

@@ -1,9 +1,10 @@
 """The bases of all schemas, and the field types that job kinds share."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 Norm = Literal["l1", "l2", "linf"]
 NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
@@ -13,6 +14,18 @@ Precision = Literal["float32", "bfloat16", "float16"]
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Sigma = Annotated[float, Field(ge=1e-9, le=1e9)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
+
+_RECORDED = "recorded"
+
+
+def _unless_recorded(value: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    """The first release ran jobs at any confidence above 0, and their records must still open."""
+    return value if info.context == _RECORDED and isinstance(value, float) and 0 < value < 0.5 else check(value)
+
+
+Confidence = Annotated[float, Field(ge=0.5, lt=1), WrapValidator(_unless_recorded)]
+"""Below 1/2, a lower bound would lie above the figure that it bounds."""
+QuantileConfidence = Annotated[float, Field(ge=0.5, le=1 - 1e-6), WrapValidator(_unless_recorded)]
 
 
 class Request(BaseModel):
@@ -43,6 +56,11 @@ class JobRequest(Request):
     """The same seed draws the same noise. Drawn afresh and recorded when absent."""
     dry_run: bool = False
     """Give the preflight alone."""
+
+    @classmethod
+    def recorded(cls, fields: Mapping[str, Any]) -> Self:
+        """The request of a job that was already accepted, perhaps by an earlier release. Never for a new job."""
+        return cls.model_validate(fields, context=_RECORDED)
 
     def seeded(self) -> Self:
         """This request, with a fresh seed if it has none."""
@@ -90,6 +108,11 @@ class Source(Record):
     id: str
     name: str
     sha256: str
+    """Of the file. For a folder, of its files; for an object in memory, of what it holds."""
+    options: dict[str, Any] = {}
+    """How it was read: the upload options that were given."""
+    function_sha256: str | None = None
+    """For a model: of the function that the file stands for under these options."""
 
 
 class Provenance(Record):

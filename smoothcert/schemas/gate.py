@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from smoothcert.schemas.base import Norm, Record, Request
+from smoothcert.schemas.base import Confidence, Norm, Record, Request
 
 Radius = Annotated[float, Field(ge=0)]
-Confidence = Annotated[float, Field(ge=0.5, lt=1)]
 
 
 class GateQuery(Request):

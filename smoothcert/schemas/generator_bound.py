@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, Record, Result
+from smoothcert.schemas.base import Citation, Id, QuantileConfidence, Record, Result
 from smoothcert.schemas.generator_query import GeneratorFacts, Level
 from smoothcert.schemas.modulus import (
     CONFIDENCE,
@@ -30,7 +30,7 @@ class GeneratorBoundRequest(ModulusOptions, GeneratorFacts):
     """Real data, for the Wasserstein term in the bound on the mean."""
     quantile: Level = 0.25
     """A quantile to bound, beside 0.25, 0.5 and 0.75."""
-    confidence: Level = CONFIDENCE
+    confidence: QuantileConfidence = CONFIDENCE
     """Of each quantile's bound, shared among the latent radii and the class shares."""
     latent_radii: list[LatentRadius] | None = Field(None, min_length=1, max_length=64)
     """The latent radii to try. Chosen from the class shares when absent."""

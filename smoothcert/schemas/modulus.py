@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, JobRequest, Norm, Record, Result, Row
+from smoothcert.schemas.base import Citation, Id, JobRequest, Norm, QuantileConfidence, Record, Result, Row
 from smoothcert.schemas.generator_query import Level
 
 LatentRadius = Annotated[float, Field(ge=1e-3, le=1e3)]
@@ -45,7 +45,7 @@ class ModulusRequest(ModulusOptions):
     """The radii of the latent balls."""
     quantiles: list[Level] | None = Field(None, min_length=1, max_length=32)
     """The quantiles to report; by default 0.25, 0.5, 0.75 and 0.9."""
-    confidence: Level | None = None
+    confidence: QuantileConfidence | None = None
     """Of each quantile's interval; by default 0.95."""
 
     @property

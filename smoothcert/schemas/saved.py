@@ -34,7 +34,7 @@ class SavedJob(Record):
             raise InputError("This result has no provenance, so what was asked of it is unknown.")
         fields = self.result.provenance.request
         try:
-            return KINDS[fields["kind"]].request.model_validate(fields)
+            return KINDS[fields["kind"]].request.recorded(fields)
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"The request in this result's provenance is not valid: {error}") from error
 

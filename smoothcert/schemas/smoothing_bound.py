@@ -2,22 +2,23 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from smoothcert.errors import InputError
 from smoothcert.schemas.base import (
     Citation,
+    Confidence,
     Id,
     JobRequest,
     NoiseName,
     Norm,
-    Probability,
     Record,
     Result,
     Select,
     Sigma,
 )
 from smoothcert.schemas.certify import Certification, CertifyRequest, CertifyRow
+from smoothcert.schemas.faults import parse
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Alpha, Draws
 from smoothcert.schemas.smoothing_query import Ceilings, CeilingsAt
@@ -52,7 +53,7 @@ class SmoothingBoundRequest(JobRequest):
     """The draws that choose one input's class, 100 by default."""
     alpha: Alpha | None = None
     """The most probability, 0.001 by default, that an input's p_lower is false; likewise p_upper, and the R_x bound."""
-    confidence: Probability | None = None
+    confidence: Confidence | None = None
     """Of the lower bounds on certified accuracy, 0.95 by default."""
     select: Select | None = None
     denoiser: Id | None = None
@@ -102,7 +103,7 @@ class SmoothingBoundRequest(JobRequest):
                     "or leave out job to draw afresh.",
                     field=name,
                 )
-        return CertifyRequest(**reused.model_dump(exclude={"radii", "tolerance"}) | given)
+        return parse(CertifyRequest, reused.model_dump(exclude={"radii", "tolerance"}) | given)
 
     def citations(self) -> list[Citation]:
         cited = [
@@ -189,3 +190,8 @@ class SmoothingBoundResult(Certification, Result):
     """The settings that the certificates and ceilings rest on."""
     preflight: Preflight
     engine: Engine
+
+    @field_validator("certification", mode="before")
+    @classmethod
+    def _as_recorded(cls, settings: Any) -> Any:
+        return CertifyRequest.recorded(settings) if isinstance(settings, dict) else settings

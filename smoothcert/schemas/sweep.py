@@ -49,7 +49,7 @@ class SweepRequest(CertifyOptions):
         if self.radii and sigma < max(self.sigmas):
             noise, best = self.noise_at(sigma, dimension), lower_bound(votes=self.n, draws=self.n, alpha=self.alpha)
             options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best] or [0]
-        return CertifyRequest(**options, sigma=sigma, model=self.model_at(number))
+        return CertifyRequest.recorded(options | {"sigma": sigma, "model": self.model_at(number)})
 
     def citations(self) -> list[Citation]:
         fields = {f"models.{number}": id for number, id in enumerate(self.models or [])} or {"model": self.model or ""}
