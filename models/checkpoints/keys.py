@@ -1,0 +1,52 @@
+"""What training tools add to a state dict: wrappers' names, a shared prefix, and entries that are not weights."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from torch import Tensor
+
+from smoothcert.models import normalization
+from smoothcert.models.network import Normalization
+from smoothcert.models.weights import checked
+
+Weights = Mapping[str, Tensor]
+
+COUNTER = "num_batches_tracked"
+UNREAD = re.compile(
+    rf"{COUNTER}$|^(criterion|loss|loss_fn)\.(pos_)?weight$|^n_averaged$|(^|\.)total_(ops|params)$",
+)
+"""What a forward pass never reads: the counters of batch norm, weight averaging and thop, and a loss's weights."""
+_WRAPPERS = ("module", "_orig_mod")
+"""What DataParallel and torch.compile put into keys."""
+_NORMALISER_KEYS = (("mean", "std"), ("means", "sds"), ("means", "stds"), ("mu", "sigma"))
+
+
+def unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
+def unprefixed(keys: Iterable[str]) -> Iterator[dict[str, str]]:
+    """The keys without their wrappers' names, then with one more shared part removed each time."""
+    parts = {key: unwrapped(key).split(".") for key in keys}
+    for depth in range(8):
+        yield {key: ".".join(path[depth:]) for key, path in parts.items()}
+        if len({tuple(path[: depth + 1]) for path in parts.values()}) != 1:
+            return
+
+
+def without_normaliser(weights: Weights) -> tuple[Weights, Normalization | None]:
+    """Some models keep their normaliser's constants as buffers."""
+    for mean_name, std_name in _NORMALISER_KEYS:
+        for key, mean in weights.items():
+            std_key = key.removesuffix(mean_name) + std_name
+            if key.rpartition(".")[2] == mean_name and std_key in weights and mean.numel() <= 4:
+                values = (checked(name, weights[name]).flatten()[:5].tolist() for name in (key, std_key))
+                rest = {name: value for name, value in weights.items() if name not in (key, std_key)}
+                return rest, normalization.constants(next(values), next(values), "file")
+    return weights, None
+
+
+def listed(keys: Iterable[str]) -> str:
+    """The first few, for a message."""
+    names = [key[:200] for key in keys]
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

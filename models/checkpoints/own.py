@@ -1,0 +1,68 @@
+"""A checkpoint's weights in the user's own module."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models import save
+from smoothcert.models.checkpoints.files import read_weights
+from smoothcert.models.checkpoints.keys import UNREAD, Weights, listed, unprefixed, unwrapped, without_normaliser
+from smoothcert.models.network import Normalization
+from smoothcert.models.refusals import reading
+from smoothcert.models.weights import checked
+
+
+def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | None:
+    """Load the file strictly into `module`, whatever container, wrappers and prefix it was saved with.
+
+    Gives the file's normaliser if the module has no buffers for it: the caller must then apply it.
+    """
+    checkpoint = read_weights(path, limits)
+    own = module.state_dict(keep_vars=True)
+    found, normalization = min(
+        _arrangements(checkpoint.weights, {unwrapped(key): key for key in own}),
+        key=lambda arrangement: sum(not UNREAD.search(key) for key in arrangement[0].keys() ^ own.keys()),
+    )
+    name = type(module).__name__
+    try:
+        outcome = module.load_state_dict(
+            {key: checked(key, value, may_mask=True) for key, value in found.items()}, strict=False
+        )
+    except RuntimeError as error:
+        causes = " ".join(line.strip() for line in str(error).splitlines()[1:4])
+        raise InputError(f"The weights in {path.name} do not fit {name}: {causes[:1000]}") from error
+    filled = {id(own[key]) for key in found if key in own}  # safetensors holds tied weights under one key.
+    missing = [key for key in outcome.missing_keys if not UNREAD.search(key) and id(own.get(key)) not in filled]
+    extra = [key for key in outcome.unexpected_keys if not UNREAD.search(key)]
+    if missing or extra:
+        faults = [f"The file lacks {listed(missing)}."] if missing else []
+        faults += [f"{name} has no {listed(extra)}."] if extra else []
+        raise InputError(f"The keys in {path.name} are not those of {name}. {' '.join(faults)}")
+    if save.METADATA_KEY in checkpoint.metadata:
+        with reading("checkpoint"):
+            return save.from_record(checkpoint.metadata[save.METADATA_KEY], checkpoint.weights, limits).normalization
+    return normalization
+
+
+def _arrangements(weights: Weights, own: dict[str, str]) -> Iterator[tuple[dict[str, Tensor], Normalization | None]]:
+    """The weights under the module's keys: with each prefix removed, and with or without a normaliser's buffers.
+
+    `own` gives the module's keys by their unwrapped names.
+    """
+    read = {key: value for key, value in weights.items() if not UNREAD.search(key) or unwrapped(key) in own}
+    if len(set(map(unwrapped, read))) < len(read):
+        raise InputError("The checkpoint holds the same keys twice, with and without a wrapper such as `module.`.")
+    for kept, normalization in _with_and_without_normaliser(read, own):
+        for keys in unprefixed(kept):
+            yield {own.get(short, short): kept[key] for key, short in keys.items()}, normalization
+
+
+def _with_and_without_normaliser(
+    weights: Weights, own: dict[str, str]
+) -> Iterator[tuple[Weights, Normalization | None]]:
+    yield weights, None
+    if not any(set(keys.values()) <= own.keys() for keys in unprefixed(weights)):
+        yield without_normaliser(weights)
