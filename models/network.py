@@ -2,20 +2,34 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 from torch import nn
 
-from smoothcert.errors import InputError
-from smoothcert.models.layers import Denormalize, Normalize, Reshape
-from smoothcert.models.probing import MisfitError, as_logits, single_output
-from smoothcert.models.shapes import Shape, canonical, readings, relayout
+from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.models.layers import Denormalize, Normalize, Reshape, Threshold
+from smoothcert.models.probing import MisfitError, gives_probability, score_count, single_output
+from smoothcert.models.shapes import (
+    Feed,
+    Layout,
+    Shape,
+    canonical,
+    feeds,
+    has_colours,
+    known_way,
+    readings,
+    relayout,
+    way_back,
+    way_in,
+)
+from smoothcert.resize import Resize as Resize
 
 Role = Literal["classifier", "generator", "denoiser"]
 Precision = Literal["float32", "bfloat16", "float16"]
 NamedBy = Literal["user", "file", "guess"]
+ThresholdSource = Literal["user", "training", "output_range", "labels"]
 
 
 @dataclass(frozen=True)
@@ -45,23 +59,6 @@ class Normalization:
 
 
 @dataclass(frozen=True)
-class Resize:
-    """How the model's authors bring an image to size: scale it, then crop the centre."""
-
-    size: tuple[int, int]
-    shortest_edge: int | None = None
-    """None scales straight to `size`, with no crop."""
-    interpolation: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
-
-    def __post_init__(self) -> None:
-        edge = min(self.size) if self.shortest_edge is None else self.shortest_edge
-        if not all(type(side) is int and 0 < side < 2**15 for side in (*self.size, edge)):
-            raise InputError("The model's image size is not a whole number of pixels from 1 to 32,767.")
-        if self.interpolation not in ("nearest", "bilinear", "bicubic"):
-            raise InputError("The model asks for a way to resize other than nearest, bilinear or bicubic.")
-
-
-@dataclass(frozen=True)
 class Network:
     module: nn.Module
     """As loaded: float32, on the CPU, in evaluation mode, without the normaliser."""
@@ -86,12 +83,30 @@ class Network:
     `guess` is a state dict that only looks like `architecture`. No job runs it.
     """
     threshold: float | None = None
-    """Where the user says that a lone score changes from class 0 to class 1."""
+    """Where a lone score changes from class 0 to class 1, if that is known."""
+    threshold_source: ThresholdSource = "user"
+    input_layout: Layout | None = None
+    """The order in which the user says that it takes colours."""
+    graph_shape: Shape | None = None
+    """The one shape that a graph takes, of which `input_shape` is the form with the channels first."""
+    feed: Feed | None = None
+    """How it gets one dataset's inputs, in the copy that a job runs."""
 
     @property
     def differentiable(self) -> bool:
         """Whether gradients reach the input. They do not pass through onnxruntime."""
         return all(getattr(part, "differentiable", True) for part in self.module.modules())
+
+    @property
+    def cited_as(self) -> str:
+        """The field in which a request usually cites it."""
+        return "model" if self.role == "classifier" else self.role
+
+    @property
+    def layout(self) -> Layout | None:
+        """The order in which it takes colours, if the user or its architecture says."""
+        built_in = len(getattr(getattr(self.module, "blueprint", None), "shape", ())) == 3
+        return "channels_first" if built_in or self.format == "huggingface" else self.input_layout
 
     def function(self, shape: tuple[int, ...]) -> nn.Module:
         """The model as a function of float32 batches (N, *shape) in the data's own space, at any N.
@@ -100,24 +115,93 @@ class Network:
         classes. A generator gives images in [0, 1], channels first. A denoiser gives `shape` again.
         The result shares its weights with `module`: copy it before moving or changing it.
         """
-        shape = tuple(shape)
-        failures = []
-        for wanted in readings(shape) if self.input_shape is None else [self.input_shape]:
+        function, lone = self.uncut(shape)
+        if lone:
+            level = self.with_threshold(shape).threshold
+            if level is None:
+                raise self.unknown_threshold()
+            function.append(Threshold(level))
+        return function.eval()
+
+    def uncut(self, shape: Shape) -> tuple[nn.Sequential, bool]:
+        """`function` but for the cut of a lone score, and whether it gives one."""
+        shape, failures = tuple(shape), []
+        for feed in [self.feed] if self.feed else self.feeds(shape, canonical(shape)):
             try:
-                return nn.Sequential(*self._layers(shape, wanted)).eval()
+                layers, scores = self._layers(shape, feed)
             except MisfitError as failure:
                 failures.append(failure)
-        if shape == self.input_shape:
-            raise InputError(f"The {self.role} ({self.architecture}) cannot be used: {failures[0]}.")
-        takes = "" if self.input_shape is None else f", which takes {self.input_shape}"
-        raise InputError(
-            f"Inputs of shape {shape} do not fit the {self.role} ({self.architecture}){takes}: {failures[0]}."
+                continue
+            if scores != 1 and self.threshold is not None:
+                raise InputError(
+                    f"`threshold` cuts a classifier's lone score, and this {self.role} gives "
+                    f"{f'{scores} scores' if scores else 'none'}. Leave it out.",
+                    field="threshold",
+                )
+            return nn.Sequential(*layers).eval(), scores == 1
+        raise self.misfit(shape, failures)
+
+    def try_out(self, shape: Shape) -> None:
+        """Raise InputError unless it can play its role on these inputs. A lone score may still lack its cut."""
+        self.uncut(shape)
+
+    def with_threshold(self, shape: Shape) -> "Network":
+        """A model with a lone score, with the cut that the model itself shows, if none was stated."""
+        if self.threshold is not None:
+            return self
+        if self.recipe and hasattr(self.module, "blueprint"):
+            return replace(self, threshold=0.0, threshold_source="training")
+        if gives_probability(self.uncut(shape)[0], shape):
+            return replace(self, threshold=0.5, threshold_source="output_range")
+        return self
+
+    def unknown_threshold(self) -> UnstatedError:
+        return UnstatedError(
+            "The model gives one score, and its threshold is unknown: neither the model nor any labels show where "
+            "class 1 begins. Give the model threshold=0 if the score is a logit, threshold=0.5 if it was fitted "
+            "to labels 0 and 1, or the cut that you use.",
+            field=self.cited_as,
+            readings=[
+                Reading("a logit: class 1 is above 0", {"threshold": 0.0}),
+                Reading("fitted to labels 0 and 1: class 1 is above 0.5", {"threshold": 0.5}),
+            ],
         )
 
-    def _layers(self, shape: Shape, wanted: Shape) -> list[nn.Module]:
+    def feeds(self, shape: Shape, image: Shape) -> list[Feed]:
+        """The forms in which it might take inputs of `shape`, which is `image` with channels first. Likeliest first."""
+        fixed = self.graph_shape or self.input_shape
+        found = [feed for wanted in ([fixed] if fixed else readings(shape)) for feed in feeds(image, wanted)]
+        return [feed for feed in found if self.allows(feed)]
+
+    def allows(self, feed: Feed) -> bool:
+        """Whether this form agrees with all that is stated of the model."""
+        fixed = self.graph_shape or self.input_shape
+        return fixed in (None, feed.shape) and len({feed.layout, self.layout, self.input_layout} - {None}) < 2
+
+    def trial(self, shape: Shape, feed: Feed) -> nn.Module:
+        """The model on inputs brought to this form, with no normaliser or cut. Raises MisfitError."""
+        bare = replace(self, normalization=Normalization(), feed=feed)
+        return nn.Sequential(*bare._layers(shape, feed)[0]).eval()
+
+    def misfit(self, shape: Shape, failures: list[MisfitError], given: Shape | None = None) -> InputError:
+        """The refusal of inputs of this shape, `given` in that one, which it takes in no form."""
+        cause = failures[0] if failures else f"input_layout={self.input_layout} contradicts that"
+        named = f"{self.role} ({self.architecture})"
+        if shape == self.input_shape and failures:
+            return InputError(f"The {named} cannot be used: {cause}.")
+        takes = "" if self.input_shape is None else f", which takes {self.graph_shape or self.input_shape}"
+        return InputError(f"Inputs of shape {given or shape} do not fit the {named}{takes}: {cause}.")
+
+    def _image(self, shape: Shape) -> Shape:
+        """The shape with its channels first. A job's dataset has them there already."""
+        return shape if self.feed and has_colours(shape) else canonical(shape)
+
+    def _layers(self, shape: Shape, feed: Feed) -> tuple[list[nn.Module], int | None]:
+        """All but the cut of a lone score, and how many scores a classifier gives."""
+        wanted = feed.shape
         # Channels are normalised in whichever of the two shapes is an image.
-        image = max(canonical(shape), canonical(wanted), key=len)
-        to_image, to_model = relayout(shape, image), relayout(image, wanted)
+        image = max(self._image(shape), canonical(wanted), key=len)
+        to_image, to_model = relayout(shape, image), way_in(image, feed)
         if to_image is None or to_model is None:
             raise MisfitError(_mismatch(shape, wanted))
         if self.admits is not None and not self.admits(wanted):
@@ -125,14 +209,16 @@ class Network:
         model, output = single_output(self.module, wanted)
         if self.role == "generator":
             made = canonical(output)
-            return [*_way(shape, wanted), *model, *_way(output, made), *self.normalization.layers(Denormalize, made)]
+            after = [*known_way(output, made), *self.normalization.layers(Denormalize, made)]
+            return [*known_way(shape, wanted), *model, *after], None
         before = [*to_image, *self.normalization.layers(Normalize, image), *to_model]
         if self.role == "classifier":
-            return [*before, *model, *as_logits(model, wanted, output)]
-        if relayout(output, image) is None and output != wanted:
+            scores = score_count(output)
+            return [*before, *model, *([] if len(output) == 1 else [Reshape((scores,))])], scores
+        back = way_back(feed, image) if output == wanted else relayout(output, image)
+        if back is None:
             raise MisfitError(f"it gives shape {output}, where a denoiser gives the shape that it takes")
-        after = [*_way(output, image), *self.normalization.layers(Denormalize, image)]
-        return [*before, *model, *after, *_way(image, shape)]
+        return [*before, *model, *back, *self.normalization.layers(Denormalize, image), *known_way(image, shape)], None
 
 
 def network_taking(
@@ -141,16 +227,7 @@ def network_taking(
     """The network of a graph that takes inputs of `shape`, or of every shape that it `admits`."""
     if admits is not None:
         return Network(module, role, format, None, format=format, admits=admits)
-    before = _way(canonical(shape), shape)
-    return Network(
-        nn.Sequential(*before, module).eval() if before else module, role, format, canonical(shape), format=format
-    )
-
-
-def _way(given: Shape, wanted: Shape) -> list[nn.Module]:
-    """Between two shapes that are known to hold the same input."""
-    layers = relayout(given, wanted)
-    return [Reshape(wanted)] if layers is None else layers
+    return Network(module, role, format, canonical(shape), format=format, graph_shape=tuple(shape))
 
 
 def _mismatch(given: Shape, wanted: Shape) -> str:

@@ -1,11 +1,15 @@
 """What a user may say about a model that its file does not."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
+from typing import get_args
 
 from smoothcert.errors import InputError
 from smoothcert.models import normalization
 from smoothcert.models.network import Normalization, Precision, Role
+from smoothcert.models.shapes import Layout
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,14 @@ class LoadOptions:
     precision: Precision = "float32"
     threshold: float | None = None
     """For a classifier with one score: class 1 is above this."""
+    input_layout: Layout | None = None
+    """The order in which it takes colours, where its shape does not show that."""
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not (isinstance(self.threshold, Real) and math.isfinite(self.threshold)):
+            raise InputError(f"threshold must be a finite number, not {self.threshold!r}.", field="threshold")
+        if self.input_layout not in (None, *get_args(Layout)):
+            raise InputError("input_layout must be channels_first or channels_last.", field="input_layout")
 
     def normalization(self) -> Normalization | None:
         """The user's own choice, if they made one."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError
-from smoothcert.models.layers import Copy, Pick, Reshape, Threshold
+from smoothcert.models.layers import Copy, Pick
 from smoothcert.models.refusals import first_line
 from smoothcert.models.shapes import Shape
 
@@ -71,32 +71,24 @@ def single_output(module: nn.Module, shape: Shape) -> tuple[list[nn.Module], Sha
     return layers, tuple(output.shape[1:])
 
 
-def as_logits(layers: list[nn.Module], shape: Shape, output: Shape) -> list[nn.Module]:
-    """The layers that make (N, classes) logits, with two classes or more, of what `layers` give."""
+def score_count(output: Shape) -> int:
+    """How many scores a classifier gives, from the shape of one output."""
     sizes = [size for size in output if size != 1]
     if len(sizes) > 1 or 0 in sizes:
         raise MisfitError(
             f"it gives shape {output} for each input, not one score for each class (is its role generator or denoiser?)"
         )
-    flatten: list[nn.Module] = [] if len(output) == 1 else [Reshape((sizes[0] if sizes else 1,))]
-    return flatten if sizes else [*flatten, Threshold(_decision_level(layers, shape))]
+    return sizes[0] if sizes else 1
 
 
-def _decision_level(layers: list[nn.Module], shape: Shape) -> float:
-    """Where a lone score changes class: 0 for a logit, and ½ for a probability."""
-    if hasattr(layers[-1], "blueprint"):  # A built-in architecture ends with its logits.
-        return 0.0
+def gives_probability(score: nn.Module, shape: Shape) -> bool:
+    """Whether a lone score lies on both sides of ½, and stays in [0, 1] even for extreme inputs, as a sigmoid's."""
     x = trial_inputs(shape, 8, normal=True)
-    scores = torch.cat([_call(nn.Sequential(*layers), scale * x) for scale in (1, -1, 30, -30, 1000, -1000)])
-    low, high = float(scores.min()), float(scores.max())
-    if low < 0 < high:
-        return 0.0
-    if 0 <= low < 0.5 < high <= 1:
-        return 0.5
-    raise InputError(
-        f"The model has one output, which stayed between {low:.3g} and {high:.3g} in trials, so its threshold is "
-        "unknown. Make it return two scores: torch.cat([-logit, logit], 1), or torch.cat([1 - p, p], 1)."
-    )
+    try:
+        scores = torch.cat([_call(score, scale * x) for scale in (1, -1, 30, -30, 1e4, -1e4)])
+    except MisfitError:
+        return False
+    return 0 <= float(scores.min()) < 0.5 < float(scores.max()) <= 1
 
 
 def value_range(generator: nn.Module, latent: Shape) -> tuple[float, float]:

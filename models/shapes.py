@@ -1,14 +1,26 @@
 """Which shapes hold the same input, and the layers that lead from one to the other."""
 
 import math
+from dataclasses import dataclass
+from typing import Literal
 
 from torch import nn
 
 from smoothcert.models.layers import ChannelsFirst, ChannelsLast, Reshape
 
 Shape = tuple[int, ...]
+Layout = Literal["channels_first", "channels_last"]
 
 _CHANNELS = (1, 3)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The form in which a model gets one input."""
+
+    shape: Shape
+    layout: Layout | None = None
+    """The order of the values, which a flat shape or (3, 3, 3) does not show. None without colours."""
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -61,4 +73,51 @@ def readings(shape: Shape) -> list[Shape]:
     shapes += [(size,), (size, 1), (size, 1, 1)]
     if len(_squeezed(shape)) == 1 and side * side == size:
         shapes += [(1, side, side), (side, side, 1), (side, side)]
+    shapes += [(1, size)]
     return [other for other in dict.fromkeys(shapes) if other and relayout(shape, other) is not None]
+
+
+def has_colours(image: Shape) -> bool:
+    """Whether inputs of this shape, channels first, hold their values in another order when channels last."""
+    return len(image) == 3 and 1 < image[0] < math.prod(image)
+
+
+def _channels_last(image: Shape) -> Shape:
+    return (*image[1:], image[0])
+
+
+def feeds(image: Shape, wanted: Shape) -> list[Feed]:
+    """Each way in which an input of shape `image`, channels first, can fill the shape `wanted`.
+
+    >>> [[feed.layout for feed in feeds((3, 8, 8), wanted)] for wanted in [(8, 8, 3), (192,)]]
+    [['channels_last'], ['channels_first', 'channels_last']]
+    """
+    if not has_colours(image):
+        return [Feed(wanted)]
+    first, last = Feed(wanted, "channels_first"), Feed(wanted, "channels_last")
+    if len(_squeezed(wanted)) == 1:
+        return [first, last]
+    if _squeezed(wanted) != _squeezed(_channels_last(image)):
+        return [first]
+    return [first, last] if _squeezed(wanted) == _squeezed(image) else [last]
+
+
+def way_in(image: Shape, feed: Feed) -> list[nn.Module] | None:
+    """The layers from inputs of shape `image` to the form `feed`, or None if they hold other inputs."""
+    if feed.layout != "channels_last":
+        return relayout(image, feed.shape)
+    rest = relayout(_channels_last(image), feed.shape)
+    return None if rest is None else [ChannelsLast(), *rest]
+
+
+def way_back(feed: Feed, image: Shape) -> list[nn.Module]:
+    """The inverse of `way_in`."""
+    if feed.layout != "channels_last":
+        return known_way(feed.shape, image)
+    return [*known_way(feed.shape, _channels_last(image)), ChannelsFirst()]
+
+
+def known_way(given: Shape, wanted: Shape) -> list[nn.Module]:
+    """Between two shapes that are known to hold the same input."""
+    layers = relayout(given, wanted)
+    return [Reshape(wanted)] if layers is None else layers

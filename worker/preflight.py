@@ -15,11 +15,11 @@ from smoothcert.models.engine.tuned import in_company
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.worker.engine import Engine
-from smoothcert.worker.normalizers import check_normalizer
+from smoothcert.worker.fitting import dataset_key, intake_of
+from smoothcert.worker.sample import affordable_passes, sample_of
 from smoothcert.worker.smoothed import Smoothed
 from smoothcert.worker.units import check_units, unit_images, wrong_units
 
-_SECONDS = 0.4
 _KEPT_FINDINGS = 64
 _MOST_INPUTS, _FEWEST_INPUTS = 256, 8
 _RATED_INPUTS, _RATED_DRAWS = 16, 32
@@ -39,15 +39,11 @@ _seen: WeakKeyDictionary[Engine, dict[tuple[object, ...], Findings]] = WeakKeyDi
 
 def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
-    check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier)
+    field = "inputs" if getattr(request, "inputs", None) else "dataset"
+    check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
+    # An engine stands for its models, with their layouts and cut, and for its device and precision.
     seen = _seen.setdefault(smoothed.engine, {})
-    labels = smoothed.dataset.labels
-    key = (
-        smoothed.dataset.info,
-        labels is not None and hash(labels.tobytes()),
-        smoothed.noise,
-        request.value_range is None,
-    )
+    key = (*dataset_key(smoothed.dataset), smoothed.noise, request.value_range is None)
     if key not in seen:
         if len(seen) >= _KEPT_FINDINGS:
             del seen[next(iter(seen))]
@@ -57,9 +53,10 @@ def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
 
 def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     dataset, model, voter = smoothed.dataset, smoothed.engine.model, smoothed.voter(seed=0)
-    budget = int(_SECONDS * smoothed.plan.draws_per_second)
-    count = min(len(dataset), max(min(budget // 2, _MOST_INPUTS), _FEWEST_INPUTS))
-    indices = np.random.default_rng(0).choice(len(dataset), count, replace=False).tolist()
+    pipeline = smoothed.pipeline
+    networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
+    indices, passes = sample_of(dataset, networks, _MOST_INPUTS), affordable_passes(dataset.shape, networks)
+    count = len(indices)
     rows = to_rows(torch.from_numpy(dataset.take(indices)).to(model.device))
     x = from_rows(rows, dataset.shape)
 
@@ -72,23 +69,24 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
         which = f"{'a noisy copy of ' * int(broken[0] >= count)}input {indices[broken[0] % count]}"
         raise InputError(f"The model gave NaN or infinite logits on {which}.", field="model")
     clean, noisy = found[:count], found[count:]
-    rated, draws = min(count, _RATED_INPUTS), min(budget // (2 * _RATED_INPUTS), _RATED_DRAWS)
+    rated, draws = min(count, _RATED_INPUTS), min(passes // (4 * _RATED_INPUTS), _RATED_DRAWS)
     if count > 1 and draws > 1:
         votes = voter.count([Span(x[i], Phase.PREFLIGHT, indices[i], 0, draws) for i in range(rated)])
     else:
         votes = (noisy[:rated, None] == np.arange(model.classes)).astype(np.int64)
 
     labels = None if dataset.labels is None else dataset.labels[indices]
-    if labels is not None:
-        check_normalizer(smoothed, (x, noisy_x), (clean == labels, noisy == labels), labels)
-    network = smoothed.pipeline.classifier
+    network = pipeline.classifier
     preflight = Preflight(
         shape=list(dataset.shape),
+        intake=intake_of(dataset, network, pipeline.denoiser),
         value_range=list(dataset.value_range),
         fingerprint=dataset.info.fingerprint,
         classes=model.classes,
         class_names=list(names) if (names := dataset.info.class_names or network.class_names) else None,
         normalization=network.normalization.name,
+        threshold=network.threshold,
+        threshold_source=None if network.threshold is None else network.threshold_source,
         inputs_checked=count,
         clean_accuracy=None if labels is None else float((clean == labels).mean()),
         noisy_accuracy=None if labels is None else float((noisy == labels).mean()),

@@ -1,46 +1,53 @@
-"""Check that the inputs and σ are in the same units."""
+"""Check that the inputs and σ are in the same units, and ask where the units have two readings."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from smoothcert.datasets.dataset import Dataset
-from smoothcert.errors import InputError
+from smoothcert.datasets.layout import is_strip
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.models.network import Network
+from smoothcert.models.shapes import canonical
 
 _LARGEST_SIGMA = 4.0
+_SLACK = 1e-3
+_DARK, _HALF_LIGHT = 16, 127
+"""Of 255. Values that all stay below the first are hardly pixels, and most sets of pictures pass the second."""
+_IMAGE_CHANNELS = (1, 3, 4)
+_SURVEYED_INPUTS = 16
 
 
 def unit_images(dataset: Dataset, value_range: Sequence[float] | None, network: Network | None = None) -> bool:
-    """Whether the inputs are images, perhaps flattened, whose range the user has not stated."""
-    shapes = (dataset.shape, (network and network.input_shape) or ())
-    return value_range is None and any(len(shape) == 3 for shape in shapes)
+    """Whether the inputs are images, perhaps flattened, for which the user has stated no range but [0, 1]."""
+    if value_range is not None:
+        return False
+    if not _in_unit_range(dataset):
+        return not dataset.info.units_stated and _are_pictures(dataset, network)
+    planes = len(dataset.shape) == 3 and not is_strip(dataset.shape[1:])
+    return planes or dataset.info.divided_by == 255 or _are_pictures(dataset, network)
 
 
 def check_units(
-    dataset: Dataset, sigma: float | None, value_range: Sequence[float] | None, network: Network | None = None
+    dataset: Dataset,
+    sigma: float | None,
+    value_range: Sequence[float] | None,
+    network: Network | None = None,
+    field: str = "dataset",
 ) -> None:
+    """`field` is where the request cites the inputs."""
     low, high = dataset.value_range
     found = f"The inputs run from {low:.4g} to {high:.4g}"
     if value_range is not None:
         least, most = value_range
-        slack = 1e-3 * (most - least)
+        slack = _SLACK * (most - least)
         if not least - slack <= low <= high <= most + slack:
             raise InputError(f"{found}, outside value_range, [{least:g}, {most:g}].", field="value_range")
-    if unit_images(dataset, value_range, network):
-        if low < -1e-3 or high > 1 + 1e-3:
-            cause = (
-                "They look like floats in 0–255: divide them by 255."
-                if low >= 0 and high > 16
-                else "They look already normalised: upload them in [0, 1], and give the model its normalize."
-            )
-            raise InputError(
-                f"{found}, but images must be in [0, 1], the units of sigma and of radii. {cause} "
-                "If the model does take this range, state it with value_range.",
-                field="dataset",
-            )
-        if sigma is not None and sigma > _LARGEST_SIGMA:
-            raise wrong_units(sigma)
+    if not dataset.info.units_stated:
+        _require_plain_units(dataset, value_range, network, field)
+    if sigma is not None and sigma > _LARGEST_SIGMA and unit_images(dataset, value_range, network):
+        raise wrong_units(sigma)
     # Rounding would swallow the noise, every vote would agree, and each input would get the top radius.
     if sigma is not None and sigma < 16 * (gap := float(np.spacing(np.float32(max(-low, high))))):
         raise InputError(
@@ -56,3 +63,106 @@ def wrong_units(sigma: float) -> InputError:
         f"use sigma = {sigma / 255:.4g}. To run it as it is, state value_range as [0, 1].",
         field="sigma",
     )
+
+
+def _require_plain_units(
+    dataset: Dataset, value_range: Sequence[float] | None, network: Network | None, field: str
+) -> None:
+    info = dataset.info
+    low, high = (value * info.divided_by for value in dataset.value_range)
+    found = f"The inputs run from {low:.5g} to {high:.5g}"
+    if info.divided_by != 1:
+        if value_range is not None and value_range[1] > _DARK:
+            doubt = f"are read in [0, 1], but value_range reaches {value_range[1]:g}"
+            if info.format == "images":
+                raise InputError(
+                    f"Image files {doubt}. For a model that takes 0–255, leave value_range out, give sigma for "
+                    "[0, 1], and give the model mean=0 and std=0.00392157, which is 1/255.",
+                    field="value_range",
+                )
+            raise _unknown_units(f"Integer images {doubt}.", info.divided_by, field)
+        if value_range is None and info.format != "images" and not _rightly_divided(dataset, network, high):
+            doubt = f"{found}, as integers of shape {info.given_shape or dataset.shape}, which need not be pixels."
+            raise _unknown_units(doubt, info.divided_by, field)
+    elif value_range is None and not _in_unit_range(dataset):
+        white = 65535 if info.given_type == "uint16" and high > 255 else 255
+        if _are_pictures(dataset, network):
+            doubt = f"{found}, but images must be in [0, 1], the units of sigma and of radii."
+            if low >= 0 and _DARK < high <= white * (1 + _SLACK):
+                raise _unknown_units(f"{doubt} They look like pixels in 0–{white}.", white, field)
+            advice = (
+                "If they are images, they look already normalised: give them in [0, 1], and the model its normalize."
+            )
+            raise _unknown_units(f"{doubt} {advice}", None, field)
+        if low >= 0 and _look_like_flat_pixels(dataset, high * 255 / white):
+            doubt = f"{found}, in rows of {math.prod(dataset.shape):,} values, which may be flattened images."
+            raise _unknown_units(doubt, white, field)
+
+
+def _unknown_units(doubt: str, white: float | None, field: str) -> UnstatedError:
+    """`white` is what to divide by, if the inputs may be pixels. Inline inputs have no options, so no readings."""
+    uploaded = field != "inputs"
+    readings = [Reading("values in their own units, which are also those of sigma", {"divide_by": 1})]
+    if white is not None:
+        readings.insert(0, Reading(f"pixels from 0 to {white:g}, with sigma for [0, 1]", {"divide_by": white}))
+        how = f"give the dataset divide_by={white:g}" if uploaded else "send the fractions"
+        doubt += f" If the model takes them in [0, 1], divide them by {white:g}: {how}."
+    own = "give the dataset divide_by=1" if uploaded else "send them as floats, and state value_range"
+    return UnstatedError(
+        f"{doubt} If the model takes these very values, as with a time series or features, and sigma is in their "
+        f"units, {own}.",
+        field=field,
+        readings=readings if uploaded else (),
+    )
+
+
+def _in_unit_range(dataset: Dataset) -> bool:
+    low, high = dataset.value_range
+    return low >= -_SLACK and high <= 1 + _SLACK
+
+
+def _model_takes_images(network: Network | None) -> bool:
+    """Whether it gets three axes. Without a model, the inputs are to be compared with a generator's images."""
+    return network is None or len(network.feed.shape if network.feed else network.input_shape or ()) == 3
+
+
+def _given_as_matrices(dataset: Dataset) -> bool:
+    """Whether each input came with two axes, which may be a grey picture's or those of channels over time."""
+    given = dataset.info.given_shape
+    return dataset.shape[0] == 1 if given is None else len(given) == 2
+
+
+def _are_pictures(dataset: Dataset, network: Network | None) -> bool:
+    """Whether the inputs, or the form in which the model takes them, have the shape of an image."""
+    if dataset.info.format == "images":
+        return True
+    shape = dataset.shape
+    if len(shape) == 1 and network is not None:
+        shape = canonical(network.feed.shape if network.feed else network.input_shape or shape)
+    if len(shape) != 3 or is_strip(shape[1:]):
+        return False
+    matrices = len(dataset.shape) == 1 or _given_as_matrices(dataset)
+    return not matrices or shape[1] == shape[2] or _model_takes_images(network)
+
+
+def _rightly_divided(dataset: Dataset, network: Network | None, greatest: float) -> bool:
+    """Whether an array of integers, which was divided as images are, can be nothing else."""
+    (channels, *sides), are_bytes = dataset.shape, dataset.info.given_type == "uint8"
+    if is_strip(tuple(sides)) or 0 < round(greatest) <= (_DARK if are_bytes else _HALF_LIGHT):
+        return False
+    if _given_as_matrices(dataset):
+        return _model_takes_images(network) or (are_bytes and sides[0] == sides[1])
+    return are_bytes or channels in _IMAGE_CHANNELS
+
+
+def _look_like_flat_pixels(dataset: Dataset, greatest: float) -> bool:
+    """For values from 0 to `greatest`, where white is 255. The shorter the rows, the more signs it takes."""
+    size = math.prod(dataset.shape)
+    if not _DARK < greatest <= 255 * (1 + _SLACK) or (len(dataset.shape) == 3 and is_strip(dataset.shape[1:])):
+        return False
+    sides = (math.isqrt(size // channels) for channels in _IMAGE_CHANNELS)
+    side = max(side * (channels * side**2 == size) for channels, side in zip(_IMAGE_CHANNELS, sides, strict=True))
+    if side >= 16 or (greatest > 240 and (side >= 8 or size >= 256)):
+        return True
+    values = dataset.take(range(min(len(dataset), _SURVEYED_INPUTS)))
+    return greatest > _HALF_LIGHT and (side >= 4 or size >= 64) and bool((values == np.rint(values)).all())

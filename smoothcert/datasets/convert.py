@@ -52,11 +52,17 @@ def convert(
     with Unpacker(limits, folder) as unpacker:
         files = unpacker.files(source)
         if _holds_images(files, options):
+            if options.divide_by is not None:
+                raise InputError(
+                    "divide_by is for arrays and tables; image files are always read in [0, 1]. For a model that "
+                    "takes 0–255, give the model mean=0 and std=0.00392157, which is 1/255.",
+                    field="divide_by",
+                )
             notes: list[str] = []
             images = [entry for entry, kind in files if kind == "image"]
             others = [entry for entry, kind in files if kind != "image"]
             images, labels = label_images(images, others, options, notes)
-            info = write_images(images, labels, notes, folder, limits)
+            info = replace(write_images(images, labels, notes, folder, limits), divided_by=255.0)
         else:
             samples = _read_arrays(files, options, limits) or _read_table(files, options, limits)
             with stored.row_writer(folder) as append:

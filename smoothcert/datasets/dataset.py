@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.classes import match_classes
-from smoothcert.datasets.formats.image import Interpolation, fit
 from smoothcert.datasets.info import DatasetInfo
 from smoothcert.datasets.layout import as_inputs
+from smoothcert.datasets.resizing import resized
 from smoothcert.errors import InputError
+from smoothcert.resize import Interpolation, Resize
 
 ReadRows = Callable[[NDArray[np.int64]], Iterable[NDArray[Any]]]
 
@@ -61,33 +62,39 @@ class Dataset:
         interpolation: Interpolation = "bilinear",
         channels: int | None = None,
     ) -> "Dataset":
-        """Image files brought to a model's (height, width), and to its channels if given.
+        """`resized`, by torchvision's steps: see `Resize` for the arguments."""
+        return self.resized(Resize(size, shortest_edge, interpolation), channels)
 
-        The shorter side is scaled to `shortest_edge` and the centre is cropped; None scales straight to `size`.
-        Arrays come back untouched, and so do images that all have that size: both are inputs already prepared.
-        """
+    def resized(self, resize: Resize, channels: int | None = None) -> "Dataset":
+        """Image files brought to a model's size, and to its channels if given. Arrays come back untouched."""
         info = self.info
         if info.format != "images":
             return self
         present = info.shape[0] if info.shape else 3 if info.storage == "colour_files" else 1
         wanted = channels if channels is not None and channels in (1, 3) else present
-        if info.shape == (wanted, *size):
-            return self
         notes = [f"The images were made {'grey' if wanted == 1 else 'three-channel'} for the model."] * (
             wanted != present
         )
-        edge = None if info.shape == (present, *size) else shortest_edge
-        if info.shape != (present, *size):
-            how = "scaled" if edge is None else f"scaled to a shorter side of {edge} and cropped at the centre"
-            notes.append(
-                f"The images were {how} to {size[0]}×{size[1]} ({interpolation}). Radii are distances at that size."
+        steps = info.resize
+        if resize.spares(info.shape and info.shape[1:]):
+            if wanted == present:
+                return self
+            resize = Resize(resize.size)
+        elif resize.unavailable:
+            raise InputError(
+                f"The model takes images of {resize.size[0]}×{resize.size[1]}, and these cannot be brought to that "
+                f"size: {resize.unavailable}. Scale and crop them yourself, and give them at that size.",
+                field="dataset",
             )
+        else:
+            steps = str(resize)
+            notes.append(f"The images were {steps}. Radii are distances at that size.")
 
         def read(indices: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
-            return (fit(pixels, size, edge, interpolation, wanted) for pixels in self.read_rows(indices))
+            return (resized(pixels, resize, wanted) for pixels in self.read_rows(indices))
 
         span = min(0.0, info.value_range[0]), max(1.0, info.value_range[1])
-        info = replace(info, shape=(wanted, *size), value_range=span, notes=(*info.notes, *notes))
+        info = replace(info, shape=(wanted, *resize.size), value_range=span, notes=(*info.notes, *notes), resize=steps)
         return Dataset(info, self.labels, read)
 
     def for_classes(self, outputs: int, names: Sequence[str] | None = None) -> "Dataset":

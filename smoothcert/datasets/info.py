@@ -27,3 +27,22 @@ class DatasetInfo:
     """Each choice that was made in reading, as a sentence for the user."""
     guessed_split: str | None = None
     """The part that was read, where the upload holds several and the user named none."""
+    given_shape: tuple[int, ...] | None = None
+    """One input as the user gave it. None for image files, and for arrays stored in format 1."""
+    given_type: str | None = None
+    """NumPy's name for the type of the array that the user gave, where it is known."""
+    channels_last: bool = False
+    """Whether `shape` is `given_shape` with its last axis, the channels, moved to the front."""
+    single: bool = False
+    """Whether an (A, B, 3) array without labels was taken for one image. It may be A series of three channels."""
+    divided_by: float = 1.0
+    """What the given values were divided by."""
+    units_stated: bool = False
+    """Whether the user chose `divided_by`."""
+    resize: str | None = None
+    """How image files were brought to a model's size, in a dataset that was fitted to one."""
+
+    @property
+    def shape_recorded(self) -> bool:
+        """False for an array of which only `shape` is known, so that it may have been given in several forms."""
+        return self.given_shape is not None or self.format == "images"

@@ -16,7 +16,10 @@ from smoothcert.datasets.raw import RawArray, in_memory
 from smoothcert.errors import InputError
 
 _USUAL_CHANNELS = (1, 3)
-_USUAL_IMAGE_SIZES = {channels * side**2 for channels in _USUAL_CHANNELS for side in (28, 32, 64, 96, 224)}
+_WIDEST_STRIP = 4
+
+BYTES_NOTE = "The images hold integers from 0 to 255, so they were divided by 255."
+SIXTEEN_BIT_NOTE = "The images are 16-bit, so they were divided by 65,535."
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Rows:
     dtype: np.dtype[Any]
     blocks: Iterator[NDArray[Any]]
     notes: tuple[str, ...]
+    given_shape: tuple[int, ...]
+    channels_last: bool
+    single: bool
+    divided_by: float
 
 
 def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) -> Rows:
@@ -35,24 +42,39 @@ def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) ->
     if 0 in raw.shape:
         raise InputError(f"There are no inputs: the array has shape {raw.shape}.")
     notes: list[str] = []
-    if _is_one_input(raw.shape, labels):
+    shape_of_rows = options.shape is not None and math.prod(options.shape) == math.prod(raw.shape[1:])
+    if one := not shape_of_rows and _is_one_input(raw.shape, labels):
         notes.append(f"The array of shape {raw.shape} was read as a single input.")
         raw = in_memory(raw.whole()[None])
-    row = _row_shape(raw.shape, options)
+    given = _given_shape(raw.shape[1:], options)
+    row = _row_shape(given)
     first = len(row) == 3 and _channels_first(row, options, notes)
+    moved = len(row) == 3 and not first
+    in_own_units = len(row) == 1 or (len(row) == 2 and is_strip(row))
+    divisor = options.divide_by or (1 if in_own_units else _white_level(raw, notes))
+    as_bytes = divisor == 255 and (raw.dtype == np.uint8 or options.divide_by is None)
     if len(row) == 2:
         row = (*row, 1)
     shape = row if first or len(row) == 1 else (row[2], row[0], row[1])
-    white = _white_level(raw, notes) if len(row) == 3 else 1
-    if len(row) == 1 and row[0] in _USUAL_IMAGE_SIZES and options.shape is None:
-        notes.append("Flat rows keep their own units. If these are images, give their shape with the option shape.")
 
     def blocks() -> Iterator[NDArray[Any]]:
         for block in raw.blocks():
-            rows = _in_units(block.reshape(-1, *row), white)
+            rows = block.reshape(-1, *row)
+            rows = rows.astype(np.uint8, copy=False) if as_bytes else _divided(rows, divisor)
             yield channels_last(rows) if first else np.ascontiguousarray(rows)
 
-    return Rows(raw.shape[0], shape, np.dtype("u1" if white == 255 else "<f4"), blocks(), tuple(notes))
+    single = one and labels is None and len(given) == 3 and options.shape is None
+    dtype = np.dtype("u1" if as_bytes else "<f4")
+    return Rows(raw.shape[0], shape, dtype, blocks(), tuple(notes), given, moved, single, float(divisor))
+
+
+def is_strip(sides: tuple[int, ...]) -> bool:
+    """Whether a height and width are those of a few channels over time, and too narrow for a picture.
+
+    >>> is_strip((3, 100)), is_strip((100, 3)), is_strip((4, 4)), is_strip((12, 100))
+    (True, True, False, False)
+    """
+    return min(sides) <= _WIDEST_STRIP and max(sides) >= 2 * min(sides)
 
 
 def channels_last(images: NDArray[Any]) -> NDArray[Any]:
@@ -79,24 +101,31 @@ def _is_one_input(shape: tuple[int, ...], labels: NDArray[Any] | None) -> bool:
     return labels is None and (len(shape) == 1 or (len(shape) == 3 and shape[2] == 3 and min(shape[:2]) > 4))
 
 
-def _row_shape(shape: tuple[int, ...], options: DataOptions) -> tuple[int, ...]:
-    row = shape[1:]
-    if options.shape is not None:
-        if math.prod(options.shape) != math.prod(row):
-            raise InputError(
-                f"shape {options.shape} holds {math.prod(options.shape):,} values, but each input has "
-                f"{math.prod(row):,}.",
-                field="shape",
-            )
-        if sum(size > 1 for size in row) <= 1 or len(options.shape) == 1:
-            return tuple(options.shape)
-        if sorted(size for size in row if size > 1) != sorted(size for size in options.shape if size > 1):
-            raise InputError(f"shape is for flat rows, but these inputs are already images of {row}.", field="shape")
+def _given_shape(row: tuple[int, ...], options: DataOptions) -> tuple[int, ...]:
+    """One input's shape in the array, or as the option `shape` states it."""
+    if options.shape is None:
+        return row or (1,)
+    if math.prod(options.shape) != math.prod(row):
+        raise InputError(
+            f"shape {options.shape} holds {math.prod(options.shape):,} values, but each input has {math.prod(row):,}.",
+            field="shape",
+        )
+    sides, stated = ([size for size in each if size > 1] for each in (row, options.shape))
+    if len(sides) <= 1 or len(options.shape) == 1 or sides == stated:
+        return tuple(options.shape)
+    if sorted(sides) != sorted(stated):
+        raise InputError(f"shape is for flat rows, but these inputs are already images of {row}.", field="shape")
+    return row
+
+
+def _row_shape(given: tuple[int, ...]) -> tuple[int, ...]:
+    """Without the axes that say nothing."""
+    row = given
     while len(row) > 3 and row[0] == 1:
         row = row[1:]
     if len(row) > 3:
-        raise InputError(f"The inputs have shape {shape}. Give (N, features), (N, H, W), (N, C, H, W) or (N, H, W, C).")
-    return (math.prod(row),) if len(row) < 2 or (len(row) == 2 and 1 in row) else row
+        raise InputError(f"Each input has shape {given}. Give (N, features), (N, H, W), (N, C, H, W) or (N, H, W, C).")
+    return (math.prod(row),) if len(row) == 2 and 1 in row else row
 
 
 def _channels_first(row: tuple[int, ...], options: DataOptions, notes: list[str]) -> bool:
@@ -113,7 +142,7 @@ def _channels_first(row: tuple[int, ...], options: DataOptions, notes: list[str]
 
 
 def _white_level(raw: RawArray, notes: list[str]) -> int:
-    """The value that stands for 1 in these images. Floats are never rescaled."""
+    """The value that stands for 1 in these images. Floats are never rescaled unasked."""
     if raw.dtype == np.uint8:
         return 255
     if raw.dtype.kind not in "iu":
@@ -121,17 +150,15 @@ def _white_level(raw: RawArray, notes: list[str]) -> int:
     ranges = [(int(block.min()), int(block.max())) for block in raw.blocks()]
     least, greatest = min(low for low, _ in ranges), max(high for _, high in ranges)
     if least >= 0 and 1 < greatest <= 255:
-        notes.append("The images hold integers from 0 to 255, so they were divided by 255.")
+        notes.append(BYTES_NOTE)
         return 255
     if raw.dtype.name == "uint16" and greatest > 255:
-        notes.append("The images are 16-bit, so they were divided by 65,535.")
+        notes.append(SIXTEEN_BIT_NOTE)
         return 65535
     return 1
 
 
-def _in_units(block: NDArray[Any], white: int) -> NDArray[Any]:
-    if white == 255:
-        return block.astype(np.uint8, copy=False)
+def _divided(block: NDArray[Any], divisor: float) -> NDArray[Any]:
     with np.errstate(all="ignore"):  # what overflows float32 is refused afterwards, with its row
         values = block.astype("<f4", copy=False)
-    return values if white == 1 else values / np.float32(white)
+        return values if divisor == 1 else values / np.float32(divisor)

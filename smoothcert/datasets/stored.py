@@ -14,7 +14,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,10 @@ from smoothcert.datasets.dataset import Dataset, ReadRows
 from smoothcert.datasets.formats.image import opened, pixels_of
 from smoothcert.datasets.info import DatasetInfo
 from smoothcert.datasets.labels import Labels
+from smoothcert.datasets.layout import BYTES_NOTE, SIXTEEN_BIT_NOTE
 from smoothcert.errors import SmoothcertError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO, ROWS, LABELS, OFFSETS = "info.json", "rows.bin", "labels.bin", "offsets.bin"
 _WRITE_BEHIND_BYTES = 2**22
 
@@ -72,13 +73,23 @@ def folder_reader(folder: Path) -> ReadRange:
 def open_dataset(read_range: ReadRange) -> Dataset:
     """The dataset that `convert` wrote, wherever its files now are."""
     fields = json.loads(read_range(INFO, 0, None))
-    if (version := fields.pop("version")) != FORMAT_VERSION:
-        raise SmoothcertError(f"The dataset is stored in format {version}; this release reads {FORMAT_VERSION}.")
+    if (version := fields.pop("version")) not in (1, FORMAT_VERSION):
+        raise SmoothcertError(f"The dataset is stored in format {version}; this release reads 1 and {FORMAT_VERSION}.")
     fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
-    info = DatasetInfo(**fields)
+    info = _with_units(DatasetInfo(**fields)) if version == 1 else DatasetInfo(**fields)
     labels = None if info.classes is None else np.frombuffer(_exactly(read_range, LABELS, 0, 8 * info.count), "<i8")
     read_rows = _image_rows if info.storage.endswith("_files") else _array_rows
     return Dataset(info, None if labels is None else labels.copy(), read_rows(read_range, info))
+
+
+def _with_units(info: DatasetInfo) -> DatasetInfo:
+    """Format 1 shows what was divided only by its storage and its notes."""
+    if SIXTEEN_BIT_NOTE in info.notes:
+        return replace(info, given_type="uint16", divided_by=65535.0)
+    if info.storage == "float32":
+        return info
+    was_bytes = info.format != "images" and BYTES_NOTE not in info.notes
+    return replace(info, given_type="uint8" if was_bytes else None, divided_by=255.0)
 
 
 def _image_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -94,4 +95,13 @@ def settle(
         survey.add(block)
         keep(block)
     storage: Storage = "uint8" if rows.dtype == np.uint8 else "float32"
-    return survey.describe(samples.format, rows.shape, storage, labels, samples.notes + rows.notes), labels
+    info = replace(
+        survey.describe(samples.format, rows.shape, storage, labels, samples.notes + rows.notes),
+        given_shape=rows.given_shape,
+        given_type=samples.inputs.dtype.name,
+        channels_last=rows.channels_last,
+        single=rows.single,
+        divided_by=rows.divided_by,
+        units_stated=options.divide_by is not None,
+    )
+    return info, labels

@@ -4,12 +4,36 @@ from typing import Literal
 
 from smoothcert.schemas.base import Precision, Record, Result
 
+Layout = Literal["channels_first", "channels_last"]
+
+
+class Intake(Record):
+    """How the data was brought to the model."""
+
+    given_shape: list[int] | None
+    """One input as the user gave it. Null for image files, and where it was not recorded."""
+    given_type: str | None
+    divided_by: float
+    """What the given values were divided by, before the noise. 255 for image files, which are read in [0, 1]."""
+    units_stated: bool
+    """Whether the user chose `divided_by`."""
+    resize: str | None
+    """How image files were brought to the model's size. Null if they were not."""
+    model_shape: list[int]
+    """One input as the classifier gets it."""
+    layout: Layout | None
+    """The order in which the classifier gets the colours. Null without colours."""
+    denoiser_shape: list[int] | None = None
+    denoiser_layout: Layout | None = None
+
 
 class Preflight(Record):
     """Estimates from a few inputs. Its draws never count towards a certificate."""
 
     shape: list[int]
-    """One input as the model gets it; channels first for images."""
+    """One input as it gets its noise; channels first for images."""
+    intake: Intake | None = None
+    """Null if not recorded."""
     value_range: list[float]
     """The least and greatest value in the dataset."""
     fingerprint: str
@@ -20,6 +44,8 @@ class Preflight(Record):
     normalization: str
     threshold: float | None = None
     """Where a lone score was cut: class 1 is above it. Null for a model with a score for each class."""
+    threshold_source: Literal["user", "training", "output_range", "labels"] | None = None
+    """What settled `threshold`."""
     inputs_checked: int
     clean_accuracy: float | None = None
     noisy_accuracy: float | None = None

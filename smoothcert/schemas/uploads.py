@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from smoothcert.schemas.base import Precision, Record, Request, Role
+from smoothcert.schemas.preflight import Layout
 from smoothcert.schemas.problems import Problem
 
 UploadStatus = Literal["pending", "ready", "invalid"]
@@ -24,7 +25,7 @@ class ModelOptions(UploadOptions):
     role: Role | None = None
     """Defaults to the architecture's own role, else `classifier`."""
     architecture: str | None = Field(default=None, min_length=1, max_length=128)
-    """Needed only where the keys fit several architectures."""
+    """The built-in architecture whose forward pass a state dict has. Needed unless the file names it."""
     normalize: Preset | None = None
     """The normaliser that the model was trained behind."""
     mean: list[float] | None = Field(default=None, min_length=1, max_length=4096)
@@ -33,6 +34,8 @@ class ModelOptions(UploadOptions):
     precision: Precision = "float32"
     threshold: float | None = None
     """For a classifier with one score: class 1 is above this. 0 for a logit, 0.5 for a probability."""
+    input_layout: Layout | None = None
+    """The order in which the model takes colours, where its shape does not show that, as for a flat input."""
 
     @model_validator(mode="after")
     def _one_normaliser(self) -> Self:
@@ -52,16 +55,18 @@ class DatasetOptions(UploadOptions):
     """The array, file or CSV column that holds the labels; `none` to read no labels."""
     split: Literal["train", "validation", "test"] | None = None
     """Which part to read, of a file that holds several. Defaults to the test part."""
-    layout: Literal["channels_first", "channels_last"] | None = None
+    layout: Layout | None = None
     """Where the channel axis is, if the shape does not show it."""
     shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=3)
-    """Read each flat row as an image of this shape, such as 28, 28."""
+    """The shape of one input, such as 28, 28 for flat rows that are images."""
     classes: list[Label] | None = Field(default=None, min_length=1)
     """The class names in the order of the model's outputs, for labels that are names."""
     ignore: list[Label] | None = Field(default=None, min_length=1)
     """CSV columns that are not features, such as an id."""
     decimal: Literal["point", "comma"] | None = None
     """A CSV's decimal mark, if its numbers do not show it."""
+    divide_by: float | None = Field(default=None, gt=0)
+    """What to divide an array or a table by: 255 for pixels from 0 to 255, or 1 for values in their own units."""
 
 
 class NormalizationInfo(Record):
@@ -104,6 +109,13 @@ class DatasetInfo(Record):
     """The same for the same inputs, in any format."""
     notes: list[str]
     """Each choice that was made in reading."""
+    given_shape: list[int] | None = None
+    """One input as it was uploaded. Null for image files, and where it was not recorded."""
+    given_type: str | None = None
+    single: bool = False
+    """Whether an (A, B, 3) array without labels was taken for one image. A model of (B, 3) inputs gets A of them."""
+    divided_by: float | None = None
+    """What the uploaded values were divided by. Null if not recorded."""
 
 
 class Upload(Record):

@@ -212,6 +212,6 @@ def test_damaged_or_newer_stored_data_is_never_misread(folder):
     (folder / stored.ROWS).write_bytes(bytes(5000))
     with pytest.raises(SmoothcertError, match="cut short"):
         stored.open_dataset(stored.folder_reader(folder)).take([1])
-    (folder / stored.INFO).write_text('{"version": 2}')
-    with pytest.raises(SmoothcertError, match="format 2"):
+    (folder / stored.INFO).write_text('{"version": 3}')
+    with pytest.raises(SmoothcertError, match="format 3"):
         stored.open_dataset(stored.folder_reader(folder))

@@ -61,11 +61,14 @@ def test_data_that_does_not_fit_or_is_ambiguous_is_refused(shape, message):
         fresh_network("lenet", (3, 32, 32), 10).function(shape)
 
 
-@pytest.mark.parametrize("head", [lambda s: s, lambda s: s[:, 0], torch.sigmoid, torch.tanh])
-def test_one_output_is_thresholded_where_its_class_changes(head):
+@pytest.mark.parametrize(
+    ("head", "threshold"), [(lambda s: s, 0), (lambda s: s[:, 0] + 3, 3), (torch.sigmoid, None), (torch.tanh, 0)]
+)
+def test_one_output_is_thresholded_where_its_class_changes(head, threshold):
     model = Lambda(lambda _, x: head(x[:, :1] - x[:, 1:]))
     x = inputs((2,), 50)
-    assert torch.equal(from_module(model).function((2,))(x).argmax(1), (x[:, 0] > x[:, 1]).long())
+    function = from_module(model, LoadOptions(threshold=threshold)).function((2,))
+    assert torch.equal(function(x).argmax(1), (x[:, 0] > x[:, 1]).long())
 
 
 def test_a_sigmoid_after_a_built_in_model_is_thresholded_at_one_half():
@@ -82,7 +85,7 @@ def test_a_sigmoid_after_a_built_in_model_is_thresholded_at_one_half():
         (lambda _, x: x.argmax(1), "not class numbers"),
         (lambda _, x: (x, x), "none is called logits"),
         (lambda _, x: x.sum(0, keepdim=True), "for a batch of 2"),
-        (lambda _, x: x[:, None] * x[:, :, None], "not one score for each class"),
+        (lambda _, x: x.flatten(1)[:, None] * x.flatten(1)[:, :, None], "not one score for each class"),
     ],
 )
 def test_a_head_that_gives_no_classes_is_refused(forward, message):

@@ -54,16 +54,17 @@ class AttackPlan(Plan):
 def plan(request: AttackRequest, context: Context) -> AttackPlan:
     scene = scene_of(request, context)
     source, function, batch = scene.source, scene.classifiers.tuned, scene.batch
-    preflight, notes = _preflight(request, scene, context)
+    preflights, notes = _preflight(request, scene, context)
     probe, inputs = source.probe(), len(source.indices)
     if source.generator is not None and request.measured != ["unconstrained"]:
         render, probe = source.generator.forms.tuned, source.generator.latents(0, range(2))
         function = lambda latents: scene.classifiers.tuned(render(latents))  # noqa: E731
         batch = batch_for(function, probe, math.prod(source.shape))
     seconds = inputs * _search_steps(request) * seconds_a_step(function, probe, Batches(batch))
-    copies, round_draws = 1, 0
+    copies, round_draws, record_of_engine = 1, 0, None
     if request.sigma is not None:
-        engine = smoothed_of(request, request.model, request.sigma, source, context).plan
+        smoothed = smoothed_of(request, request.model, request.sigma, source, context)
+        engine, record_of_engine = smoothed.plan, smoothed.record()
         copies, round_draws = min(max(4 * batch, _FEWEST_COPIES), _MOST_COPIES), engine.round_draws
         batch = batch_for(function, probe[:2], math.prod(source.shape), copies)
         seconds = seconds * copies + inputs * _VOTING_DRAWS * request.n / engine.draws_per_second
@@ -73,7 +74,9 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
         tasks=tasks + census,
         total=inputs,
         estimated_seconds=seconds,
-        preflight=preflight,
+        preflight=preflights[0] if preflights else None,
+        second_preflight=preflights[1] if len(preflights) > 1 else None,
+        engine=record_of_engine,
         notes=notes,
         group=math.ceil(inputs / tasks),
         batch=batch,
@@ -85,8 +88,8 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
     )
 
 
-def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[Preflight | None, list[str]]:
-    """The checks that `certify` makes of units, labels and normalisation, for each model."""
+def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[list[Preflight], list[str]]:
+    """The checks that `certify` makes of units and labels, for each model."""
     source, found, notes = scene.source, [], []
     for model in filter(None, (request.model, request.second_model)):
         network = context.resources.model(model)
@@ -100,9 +103,8 @@ def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[
             examples = smoothed_of(request, model, request.sigma, source, context).dataset
             check_units(examples, request.sigma, request.value_range, network)
     notes = list(dict.fromkeys([*notes, *(note for each in found for note in each.notes)]))
-    if not found:
-        return None, notes
-    return found[0].preflight.model_copy(update={} if request.sigma else {"noisy_accuracy": None}), notes
+    changes = {} if request.sigma else {"noisy_accuracy": None}
+    return [each.preflight.model_copy(update=changes) for each in found], notes
 
 
 def _search_steps(request: AttackRequest) -> int:

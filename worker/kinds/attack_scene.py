@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +14,10 @@ from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError
 from smoothcert.measure.generated import Generator
 from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
-from smoothcert.models.network import Network
 from smoothcert.schemas.attack import AttackRequest
 from smoothcert.schemas.base import Select
 from smoothcert.worker.context import Context
-from smoothcert.worker.fitting import fitted_to
+from smoothcert.worker.fitting import fit
 from smoothcert.worker.searching import (
     forms_of,
     function_on,
@@ -70,7 +70,7 @@ def source_of(request: AttackRequest, context: Context) -> Source:
     network, stated = context.resources.model(request.model), request.value_range
     dataset = generator = None
     if request.dataset:
-        dataset = fitted_to(context.resources.dataset(request.dataset), network)
+        dataset, network, _ = fit(context.resources.dataset(request.dataset), network)
         indices, shape, images = selected(request, dataset), dataset.shape, unit_images(dataset, None, network)
     else:
         load = generator_for if request.measured == ["unconstrained"] else searchable_generator
@@ -89,18 +89,22 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
     networks = {field: model(id) for field, id in ids.items() if id}
     denoiser = model(request.denoiser) if request.denoiser else None
     onto = model(str(request.generator)) if request.project else None
-    helpers = [network for network in (denoiser, onto) if network]
+    pipelines = {
+        field: Pipeline(*(fit(source.dataset, network, denoiser, field)[1:] if source.dataset else (network, denoiser)))
+        for field, network in networks.items()
+    }
+    members = {field: [*filter(None, (each.classifier, each.denoiser, onto))] for field, each in pipelines.items()}
 
-    def forms(field: str, network: Network, probe: Tensor) -> Forms:
+    def forms(field: str, probe: Tensor) -> Forms:
         if source.generator is not None:
-            function_on(network, source.generator, field)
-        made = forms_of(Pipeline(network, denoiser).function(source.shape), probe, field)
-        require_gradients([network, *helpers], made.tuned, probe, field)
+            function_on(networks[field], source.generator, field)
+        made = forms_of(pipelines[field].function(source.shape), probe, field)
+        require_gradients(members[field], made.tuned, probe, field)
         return made
 
     def make() -> tuple[Forms, int, int]:
         probe = source.probe()
-        each = [forms(field, network, probe) for field, network in networks.items()]
+        each = [forms(field, probe) for field in networks]
         counts = [form.plain(own_copy(probe)).shape[1] for form in each]
         if counts[0] != counts[-1]:
             raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
@@ -113,7 +117,7 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
         return Forms(plain, tuned), counts[0], batch
 
     key = ("attack", request.target, source.shape, context.device)
-    return Scene(source, *kept_with([*networks.values(), *helpers], key, make))
+    return Scene(source, *kept_with([*chain(*members.values())], key, make))
 
 
 def _stacked(before: Function, functions: list[Function]) -> Function:
