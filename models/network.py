@@ -142,8 +142,8 @@ class Network:
         raise self.misfit(shape, failures)
 
     def try_out(self, shape: Shape) -> None:
-        """Raise InputError unless it can play its role on these inputs. A lone score may still lack its cut."""
-        self.uncut(shape)
+        """Raise InputError unless it can play its role on these inputs. Its cut and layout wait for a job's data."""
+        replace(self, input_layout=None).uncut(shape)
 
     def with_threshold(self, shape: Shape) -> "Network":
         """A model with a lone score, with the cut that the model itself shows, if none was stated."""

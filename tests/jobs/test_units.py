@@ -1,0 +1,103 @@
+"""σ and radii are in the units that the user means: pixels are told from features, or the job asks."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from torch import nn
+
+import smoothcert
+from smoothcert.datasets.arrays import from_arrays
+from smoothcert.datasets.convert import load_dataset
+from smoothcert.datasets.options import DataOptions
+from smoothcert.errors import InputError, UnstatedError
+from smoothcert.models.load import from_module
+from smoothcert.worker.fitting import fit
+from smoothcert.worker.units import check_units
+from tests.support import data_files, toys
+
+RANDOM = np.random.default_rng(0)
+
+
+def check(x, value_range=None, **options):
+    dataset = from_arrays(x, None, DataOptions(**options))
+    dataset, network, _ = fit(dataset, from_module(nn.Sequential(nn.Flatten(), nn.Linear(x[0].size, 2))))
+    check_units(dataset, 0.5, value_range, network)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+@pytest.mark.parametrize("shape", [(64,), (256,), (784,), (784, 1), (48 * 48,), (3072,), (62 * 47,), (3 * 150 * 150,)])
+def test_flat_pixels_are_asked_about(shape, dtype):
+    x = (np.random.default_rng(0).random((4, *shape)) * 255).astype(dtype)
+    with pytest.raises(UnstatedError, match="flattened images") as raised:
+        check(x)
+    assert [reading.options for reading in raised.value.readings] == [{"divide_by": 255}, {"divide_by": 1}]
+    check(x, divide_by=255)
+    check(x, divide_by=1)
+    check(x, value_range=[0, 255])
+
+
+def test_dark_and_sixteen_bit_flat_pixels_are_asked_about():
+    for x, white in [(RANDOM.integers(0, 60, (4, 784)), 255), (RANDOM.integers(0, 2**16, (4, 784), "u2"), 65535)]:
+        with pytest.raises(UnstatedError, match=f"divide_by={white}"):
+            check(x)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        RANDOM.integers(0, 200, (8, 13)),
+        RANDOM.integers(0, 17, (8, 64)),
+        RANDOM.integers(0, 5000, (8, 784)),
+        RANDOM.normal(size=(8, 784)) * 40,
+        RANDOM.random((8, 100)) * 200,
+        RANDOM.random((8, 784)),
+    ],
+)
+def test_features_run_in_their_own_units(x):
+    check(x)
+
+
+def test_a_table_of_pixels_is_certified_in_the_units_that_are_stated(tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (6, 784))
+    normal = np.resize([1, -1], 784) / 28
+    distances = (x / 255) @ normal
+    path, model = tmp_path / "pixels.csv", toys.linear([0 * normal, normal])
+    header = ",".join(["label", *(f"pixel{number}" for number in range(784))])
+    np.savetxt(path, np.c_[distances > 0, x], fmt="%d", delimiter=",", header=header, comments="")
+    with pytest.raises(UnstatedError, match="divide_by=255"):
+        smoothcert.certify(model, path, sigma=0.5)
+    for divisor, sigma in [(255, 0.5), (1, 127.5)]:
+        outcome = smoothcert.certify(model, path, sigma=sigma, divide_by=divisor, n=2000, stopping="fixed", seed=0)
+        shares = [row.votes / row.draws if row.candidate else 1 - row.votes / row.draws for row in outcome.rows]
+        np.testing.assert_allclose(shares, stats.norm.cdf(distances / 0.5), atol=0.045)
+        intake = outcome.result.preflight.intake
+        assert (intake.divided_by, intake.units_stated) == (divisor, True)
+    with pytest.raises(InputError, match="drowns images"):
+        smoothcert.certify(model, path, sigma=127.5, divide_by=255)
+
+
+def test_inline_pixels_are_told_a_way_out_that_needs_no_upload():
+    with pytest.raises(UnstatedError, match=r"send the fractions.*value_range") as raised:
+        toys.run("predict", model=nn.Linear(784, 2), inputs=[[255, 0] * 392], sigma=0.5)
+    assert (raised.value.field, raised.value.readings) == ("inputs", ())
+
+
+def test_a_range_up_to_255_is_not_ignored_for_images_that_were_divided():
+    with pytest.raises(UnstatedError, match="value_range reaches 255"):
+        check(RANDOM.integers(0, 256, (2, 3, 8, 8), "u1"), value_range=[0, 255])
+
+
+def test_a_square_float_series_is_offered_its_own_units():
+    x = RANDOM.normal(size=(4, 16, 16))
+    with pytest.raises(UnstatedError, match="time series") as raised:
+        check(x)
+    check(x, **raised.value.readings[0].options)
+
+
+def test_a_divisor_is_refused_for_image_files_and_unless_it_is_above_zero(tmp_path):
+    (tmp_path / "a.png").write_bytes(data_files.picture(data_files.images()[0][0]))
+    with pytest.raises(InputError, match="image files are always read in"):
+        load_dataset(tmp_path / "a.png", tmp_path / "stored", DataOptions(divide_by=1))
+    for divisor in (0, -1, np.nan, np.inf, "255"):
+        with pytest.raises(InputError, match="above 0"):
+            DataOptions(divide_by=divisor)
