@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from smoothcert.schemas.base import JobRequest, Record, Result, Row
-from smoothcert.schemas.preflight import Preflight
+from smoothcert.schemas.function import Function
+from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.worker.context import Context
 
 
@@ -20,6 +21,11 @@ class Plan(Record):
     """The units of progress in the whole job, such as inputs."""
     estimated_seconds: float | None = None
     preflight: Preflight | None = None
+    second_preflight: Preflight | None = None
+    """Of a second classifier."""
+    engine: Engine | None = None
+    functions: list[Function] | None = None
+    """Unless the kind sets them, the driver makes them from the request's models, the preflights and the engine."""
     notes: list[str] = []
 
 
@@ -53,4 +59,4 @@ class Kind(Generic[RequestT, PlanT, RowT]):
     The job's rows must not depend on where the turns end.
     """
     summarise: Callable[[RequestT, PlanT, Sequence[RowT], Context], Result]
-    """The result, from all rows in order. The driver adds the provenance and the plan's notes."""
+    """The result, from all rows in order. The driver adds the provenance, and the plan's functions and notes."""

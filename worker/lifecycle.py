@@ -13,7 +13,10 @@ from smoothcert import __version__
 from smoothcert.schemas.base import JobRequest, Provenance, Result, Row
 from smoothcert.schemas.preflight import DryRunResult
 from smoothcert.worker.context import Context, device_name
+from smoothcert.worker.functions import planned_functions, source_of
 from smoothcert.worker.kind import Kind, Plan, Step
+from smoothcert.worker.normalizers import check_normalizers
+from smoothcert.worker.stated import require_stated
 
 
 def kind_of(request: JobRequest) -> Kind[Any, Any, Any]:
@@ -27,7 +30,11 @@ def plan_job(request: JobRequest, context: Context) -> Plan:
     datasets = [context.resources.dataset(cited.id) for cited in request.citations() if cited.role == "dataset"]
     inputs = max(map(len, datasets), default=0)
     context.limits.enforce("job_draws", request.most_draws(inputs), "The number of draws in this job")
+    require_stated(request, context)
     plan: Plan = kind_of(request).plan(request, context)
+    notes = [*check_normalizers(request, context), *plan.notes]
+    functions = planned_functions(request, plan, context) if plan.functions is None else plan.functions
+    plan = plan.model_copy(update={"notes": notes, "functions": functions})
     return plan.model_copy(update={"tasks": 0, "total": 0}) if request.dry_run else plan
 
 
@@ -43,7 +50,7 @@ def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context:
         result = kind_of(request).summarise(request, plan, rows, context)
     provenance = Provenance(
         request=request.model_dump(mode="json", exclude={"inputs"}),
-        files={cited.field: context.resources.source(cited.id) for cited in request.citations() if cited.role != "job"},
+        files={cited.field: source_of(cited, context) for cited in request.citations() if cited.role != "job"},
         device=device_name(context.device),
         versions={
             "smoothcert": __version__,
@@ -53,4 +60,5 @@ def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context:
             "scipy": scipy.__version__,
         },
     )
-    return result.model_copy(update={"provenance": provenance, "notes": [*plan.notes, *result.notes]})
+    functions, notes = result.functions or plan.functions or [], [*plan.notes, *result.notes]
+    return result.model_copy(update={"functions": functions, "provenance": provenance, "notes": notes})

@@ -17,7 +17,7 @@ Progress = Callable[[float, int], None]
 
 Thing = TypeVar("Thing")
 
-_remembered: dict[tuple[str, str], str] = {}
+_remembered: dict[tuple[str, ...], str] = {}
 
 
 @dataclass
@@ -44,7 +44,10 @@ class LocalResources:
         return name
 
     def remembered(self, model: str, key: str, make: Callable[[], str]) -> str:
-        entry = (self.sources[model].sha256, key)
+        # `key` names a denoiser or a generator only by its id, which the next job may give to another.
+        models = {id: thing for id, thing in self.things.items() if isinstance(thing, Network)}
+        ids = [model, *(id for id, network in models.items() if network.role != "classifier")]
+        entry = (key, *(self.sources[id].function_sha256 or self.sources[id].sha256 for id in ids))
         if entry not in _remembered:
             _remembered[entry] = make()
         return _remembered[entry]

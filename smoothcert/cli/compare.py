@@ -6,7 +6,7 @@ import click
 
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import json_option, load_job, service_options
-from smoothcert.cli.tables import show
+from smoothcert.cli.tables import function_lines, show
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import CompareQuery
 
@@ -27,4 +27,9 @@ def command(first: str, second: str, as_json: bool, service: "Client | None", **
     from smoothcert.report.compare import compare
 
     query = parse(CompareQuery, given_fields(values))
-    show(compare(load_job(first, service), load_job(second, service), query), as_json)
+    found = compare(load_job(first, service), load_job(second, service), query)
+    opening = [
+        *function_lines([found.first_function], "First function"),
+        *function_lines([found.second_function], "Second function"),
+    ]
+    show(found, as_json, ["first_function", "second_function"], opening)

@@ -7,7 +7,7 @@ import click
 
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import json_option, load_job, service_options
-from smoothcert.cli.tables import show
+from smoothcert.cli.tables import function_lines, show
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import GateQuery
 
@@ -32,5 +32,6 @@ def command(job: str, as_json: bool, service: "Client | None", **values: Any) ->
         from smoothcert.report.gate import gate
 
         answer = gate(load_job(job, service), query)
-    show(answer, as_json)
+    has_result = answer.function or answer.inputs
+    show(answer, as_json, ["function"], function_lines([answer.function]) if has_result else [])
     raise click.exceptions.Exit(EXIT_CODES[answer.verdict])

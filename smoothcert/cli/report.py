@@ -12,7 +12,7 @@ import click
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import Output, load_job, service_options
 from smoothcert.cli.results import remark
-from smoothcert.cli.tables import wrapped
+from smoothcert.cli.tables import facts_lines, wrapped
 from smoothcert.errors import InputError, NotFoundError
 from smoothcert.report.document import Report
 from smoothcert.report.exports import FIGURE_FORMS, MEDIA_TYPES, TABLE_FORMS, aligned, export, file_names
@@ -138,7 +138,8 @@ def _unused() -> Path:
 
 
 def _summary(report: Report) -> list[str]:
-    lines = wrapped(report.answer)
+    lines = [line for block in report.functions for line in facts_lines(block.title, block.facts)]
+    lines += wrapped(report.answer)
     if (table := next(iter(report.tables.values()), None)) and len(table.rows) <= _PRINTED_ROWS:
         lines += ["", *("  ".join(line).rstrip() for line in aligned(table))]
     return lines + [line for note in report.notes for line in ("", *wrapped(note))]

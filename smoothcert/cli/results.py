@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import click
 
 from smoothcert.cli.options import Output, json_option
-from smoothcert.cli.tables import cell, describe, table, wrapped
+from smoothcert.cli.tables import cell, describe, function_lines, table, wrapped
 from smoothcert.errors import SmoothcertError
 from smoothcert.report.wording import printable
 from smoothcert.schemas.base import Result
@@ -21,7 +21,9 @@ FIRST_ROWS = 20
 # Left to --json.
 _DETAILS = (
     "kind",
+    "functions",
     "notes",
+    "intake",
     "provenance",
     "preflight",
     "engine",
@@ -85,7 +87,7 @@ def deliver(done: Done, outputs: Outputs) -> None:
 def _lines(done: Done, all_rows: bool) -> list[str]:
     result: Result = done.result
     hidden = [name for name in _DETAILS if name != "preflight" or not isinstance(result, DryRunResult)]
-    lines = [*wrapped(_heading(result)), "", *describe(result, hidden)]
+    lines = [*wrapped(_heading(result)), "", *function_lines(result.functions), *describe(result, hidden)]
     if all_rows or isinstance(result, PredictResult):
         shown = done.rows if all_rows else done.rows[:FIRST_ROWS]
         more = [f"and {len(done.rows) - len(shown):,} more: add --rows"] if len(shown) < len(done.rows) else []

@@ -1,7 +1,6 @@
 """Any record as text for a terminal. Rounding never claims more than the figure does."""
 
 import json
-import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,27 +10,12 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
-from smoothcert.report.wording import DOWN, NEAREST, UP, number, percent, printable
+from smoothcert.report.function import function_facts
+from smoothcert.report.rounding import figure
+from smoothcert.report.wording import printable
+from smoothcert.schemas.function import Function
 
-# By the words in a figure's name and in those of the records around it. The innermost that says anything decides.
-_UPPER = re.compile(r"ceiling|upper|witness(?!ed)|distance|needed|^wu|^gap|^(latent_|image_)(mean|quantile)|estimate")
-_LOWER = re.compile(r"radius|lower|certificate|fooled|accuracy")
-_PERCENT = re.compile(r"accuracy|^(lower|upper)_bound$|^error$|^converged$|agreement")
 _INDENT = "  "
-
-
-def _rounding(path: Sequence[str]) -> str:
-    for name in reversed(path):
-        if _UPPER.search(name):
-            return UP
-        if _LOWER.search(name):
-            return DOWN
-    return NEAREST
-
-
-def _figure(value: float, path: Sequence[str]) -> str:
-    is_share = _PERCENT.search(path[-1]) and "witnesses" not in path and 0 <= value <= 1
-    return (percent if is_share else number)(value, _rounding(path))
 
 
 def cell(value: Any, path: Sequence[str] = ("",)) -> str:
@@ -42,7 +26,7 @@ def cell(value: Any, path: Sequence[str] = ("",)) -> str:
     if isinstance(value, int):
         return str(value) if path[-1] in ("seed", "pid", "index") else f"{value:,}"
     if isinstance(value, float):
-        return _figure(value, path)
+        return figure(value, path)
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     if isinstance(value, list | tuple):
@@ -98,7 +82,7 @@ def wrapped(text: str, first: str = "") -> list[str]:
 def describe(record: Any, hidden: Sequence[str] = (), path: tuple[str, ...] = ()) -> list[str]:
     """Single figures first, then a section for each nested record or list. A null figure shows its reason, if any."""
     members = {name: value for name, value in (_members(record) or {}).items() if name not in hidden}
-    return _describe(members, members.pop("reasons", {}), hidden, path)
+    return _describe(members, members.pop("reasons", {}), hidden, path or (type(record).__name__,))
 
 
 def _describe(
@@ -121,13 +105,27 @@ def _describe(
             continue
         if lines:
             sections += ["", _title(name).capitalize(), *(_INDENT + line if line else line for line in lines)]
-    width = max(map(len, figures), default=0)
-    lines = [line for name, text in figures.items() for line in wrapped(text, f"{name:{width}}  ")]
+    lines = _labelled(figures)
     return lines + sections if lines else sections[1:]
 
 
-def show(record: BaseModel, as_json: bool = False, hidden: Sequence[str] = ()) -> None:
-    click.echo(record.model_dump_json(indent=2) if as_json else "\n".join(describe(record, hidden)))
+def _labelled(texts: Mapping[str, str], indent: str = "") -> list[str]:
+    width = max(map(len, texts), default=0)
+    return [line for label, text in texts.items() for line in wrapped(text, f"{indent}{label:{width}}  ")]
+
+
+def facts_lines(title: str, facts: Mapping[str, str]) -> list[str]:
+    """A titled block, and the empty line after it."""
+    return [printable(title), *_labelled(facts, _INDENT), ""]
+
+
+def function_lines(functions: Sequence[Function | None], title: str = "Function") -> list[str]:
+    return facts_lines(title, function_facts([function for function in functions if function]))
+
+
+def show(record: BaseModel, as_json: bool = False, hidden: Sequence[str] = (), opening: Sequence[str] = ()) -> None:
+    """`opening` is the lines that come first in the text."""
+    click.echo(record.model_dump_json(indent=2) if as_json else "\n".join([*opening, *describe(record, hidden)]))
 
 
 def show_list(records: Sequence[BaseModel], as_json: bool, lines: Sequence[Any], empty: str) -> None:

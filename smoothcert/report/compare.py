@@ -32,6 +32,8 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> Compariso
             notes.append(f"The jobs differ in {name} ({one} and {other}), which by itself changes their radii.")
     radii = _radii(a, b, query.radii)
     return Comparison(
+        first_function=first.result.function,
+        second_function=second.result.function,
         inputs=len(pairs),
         norm=a.request.norm,
         confidence=query.confidence,
@@ -70,7 +72,7 @@ def _radii(a: Certificates, b: Certificates, asked: Sequence[float] | None) -> l
 
 def _steps(found: Certificates) -> list[float] | None:
     """The values to which the rows' radii are rounded down, if they are."""
-    return found.decided if found.request.stopping == "adaptive" else None
+    return found.decided if found.stepped else None
 
 
 def _accuracy(pairs: Pairs, radii: Sequence[float], confidence: float) -> list[AccuracyDifference]:

@@ -8,7 +8,8 @@ from typing import Any
 from smoothcert.errors import InputError
 from smoothcert.report.certificates import Certificates, certificates_in
 from smoothcert.report.curves import Curve
-from smoothcert.report.document import Figure, Report, Section, Table
+from smoothcert.report.document import Facts, Figure, Report, Section, Table
+from smoothcert.report.function import function_facts
 from smoothcert.report.sections.attack import attack_report
 from smoothcert.report.sections.ceilings import with_ceilings
 from smoothcert.report.sections.certify import Witnesses, certify_report
@@ -25,6 +26,7 @@ from smoothcert.schemas.report import MOST_SOURCES, Log
 from smoothcert.schemas.saved import SavedJob
 
 _SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
+_NO_GRID = "Robustness of a model built to abuse floating-point rounding, in a result of the first release."
 
 
 def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] | None = None) -> Report:
@@ -50,6 +52,7 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
         report = comparison_report(_curves(kept), radii, [one.job for one in certified])
         report = replace(
             report,
+            functions=[_function(one, f"Function of {_name(one)}") for one in certified],
             notes=[*_unlike(certified), *(f"{_name(one)}: {it}" for one in certified for it in one.job.result.notes)],
             sections=[
                 *report.sections,
@@ -58,6 +61,8 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
         )
     for number, other in enumerate(others, 2):
         report = _joined(report, _alone(other, radii, jobs), number)
+    if any(not one.job.result.functions for one in certified):
+        report = replace(report, not_guaranteed=[*report.not_guaranteed, _NO_GRID])
     return replace(report, notes=[*empty, *report.notes])
 
 
@@ -94,7 +99,12 @@ def _alone(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
             report = train_report(source, result, rows)
         case "dry_run":
             report = dry_run_report(source, result)
-    return replace(report, notes=result.notes, sections=[*report.sections, provenance_section(source)])
+    sections = [*report.sections, provenance_section(source)]
+    return replace(report, functions=[_function(source, "Function")], notes=result.notes, sections=sections)
+
+
+def _function(source: JobSource, title: str) -> Facts:
+    return Facts(title, function_facts(source.job.result.functions))
 
 
 def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files: str) -> list[JobSource]:
@@ -104,7 +114,7 @@ def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files
         for other in beside
         if isinstance(other.job.result, AttackResult)
         and other.job.result.target == target
-        and other.identities(*files) == source.identities(*files)
+        and other.same_files(source, *files)
     ]
 
 
@@ -169,8 +179,11 @@ def _joined(report: Report, other: Report, number: int) -> Report:
             for block in section.blocks
         ]
         sections.append(replace(section, title=f"{other.title}: {section.title}", blocks=blocks))
+    known = [block.facts for block in report.functions]
+    further = [replace(one, title=f"{other.title}: {one.title}") for one in other.functions if one.facts not in known]
     return replace(
         report,
+        functions=[*report.functions, *further],
         guaranteed=list(dict.fromkeys([*report.guaranteed, *(f"{other.title}: {it}" for it in other.guaranteed)])),
         not_guaranteed=list(
             dict.fromkeys([*report.not_guaranteed, *(f"{other.title}: {it}" for it in other.not_guaranteed)])

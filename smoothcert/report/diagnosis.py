@@ -3,19 +3,16 @@
 These are estimates from each input's share of votes, so they also suit counts that stopped early. None is a bound.
 """
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-import numpy as np
-
+from smoothcert.report.wording import DOWN, NORMS, number
 from smoothcert.schemas.certify import CertifyRequest, CertifyRow
 from smoothcert.schemas.smoothing_bound import Cause, Diagnosis
-from smoothcert.theory.confidence import upper_bound
+from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import make_noise
 
-_NORM_NAMES = {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞"}
 _MORE_DRAWS = 10
 _WORTHWHILE = 1.02
 
@@ -23,22 +20,24 @@ _WORTHWHILE = 1.02
 def causes(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]) -> list[Cause]:
     """For each row, what holds its radius down most."""
     reach = _Reach(request, dimension)
-    # An input is short of draws when, after all n, its votes could not tell it from a model that never errs.
-    shares = np.array([row.votes / max(row.draws, 1) for row in rows])
-    saturated = upper_bound(votes=shares * request.n, draws=request.n, alpha=request.alpha) >= reach.best_rate
 
-    def cause(row: CertifyRow, saturated: bool) -> Cause:
+    def cause(row: CertifyRow) -> Cause:
         if row.label not in (None, row.candidate):
             return "model"
         if row.prediction is not None and request.radii and row.radius >= max(request.radii):
             return "radii"
         if row.radius * reach.dimension_cost > reach.largest and reach.dimension_cost >= 2:
             return "dimension"
-        if not saturated:
+        # Unlimited draws would prove the share itself, and a model that never errs would prove `best_rate` at this n.
+        if _share(row) < reach.best_rate:
             return "model"
         return "draws" if reach.with_more_draws > _WORTHWHILE * reach.largest else "noise"
 
-    return [cause(row, flag) for row, flag in zip(rows, saturated, strict=True)]
+    return [cause(row) for row in rows]
+
+
+def _share(row: CertifyRow) -> float:
+    return row.votes / max(row.draws, 1)
 
 
 def diagnose(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]) -> Diagnosis:
@@ -60,22 +59,23 @@ class _Reach:
 
     def __init__(self, request: CertifyRequest, dimension: int) -> None:
         self.request, self.dimension = request, dimension
-        noise = request.noise_at(request.sigma, dimension)
+        self.noise = noise = request.noise_at(request.sigma, dimension)
         self.best_rate = request.alpha ** (1 / request.n)
         self.largest = noise.radius(self.best_rate, request.norm)
         self.with_more_draws = noise.radius(self.best_rate ** (1 / _MORE_DRAWS), request.norm)
         self.dimension_cost = noise.radius(self.best_rate, "l1") / self.largest
 
     def words(self, cause: Cause, rows: Sequence[CertifyRow]) -> str:
-        request, norm = self.request, _NORM_NAMES[self.request.norm]
+        request, norm = self.request, NORMS[self.request.norm]
         match cause:
             case "model":
                 return self._model_words(rows)
             case "draws":
                 return (
-                    f"too few draws. The votes are as one-sided as n = {request.n:,} can show, which caps the radius "
-                    f"at {_down(self.largest)}. Ten times the draws would raise the cap to "
-                    f"{_down(self.with_more_draws)}; the cap also grows in step with σ, if the model bears it."
+                    f"too few draws. Their share of the votes is above {number(self.best_rate, DOWN)}, the highest "
+                    f"rate that n = {request.n:,} can prove, which caps the radius at {_down(self.largest)}. Ten times "
+                    f"the draws would raise the cap to {_down(self.with_more_draws)}; the cap also grows in step "
+                    "with σ, if the model bears it."
                 )
             case "dimension":
                 return (
@@ -91,17 +91,21 @@ class _Reach:
             case "radii":
                 return "the request. They reached the largest radius that was asked for, and may reach more."
 
-    @staticmethod
-    def _model_words(rows: Sequence[CertifyRow]) -> str:
-        shares = [row.votes / max(row.draws, 1) for row in rows if row.label in (None, row.candidate)]
-        findings = []
+    def _model_words(self, rows: Sequence[CertifyRow]) -> str:
+        shares = [_share(row) for row in rows if row.label in (None, row.candidate)]
+        findings, draws = [], ""
         if len(shares) < len(rows):
             findings.append(f"picks the wrong class for {len(rows) - len(shares):,}")
         if shares:
-            findings.append(f"splits its votes on {len(shares):,}, with a median of {median(shares):.2%} for the class")
+            share, request = median(shares), self.request
+            findings.append(f"splits its votes on {len(shares):,}, with a median of {_down(share)} for the class")
+            proved = float(lower_bound(votes=share * request.n, draws=request.n, alpha=request.alpha))
+            now, most = (self.noise.radius(rate, request.norm) if rate > 0.5 else 0 for rate in (proved, share))
+            if most:
+                draws = f" At that share n gives a radius of about {_down(now)}, and unlimited draws {_down(most)}."
         return (
-            f"the model. Under this noise it {' and '.join(findings)}. More draws would add little; "
-            "training with this noise, a denoiser or a smaller σ can help."
+            f"the model. Under this noise it {' and '.join(findings)}.{draws} "
+            "Training with this noise, a denoiser or a smaller σ can help."
         )
 
     def better_noise(self) -> str | None:
@@ -112,11 +116,10 @@ class _Reach:
         if gain < 2 or self.dimension_cost < 2:
             return None
         return (
-            f"{request.noise.capitalize()} noise suits {_NORM_NAMES[request.norm]} poorly: with the same votes, "
+            f"{request.noise.capitalize()} noise suits {NORMS[request.norm]} poorly: with the same votes, "
             f"Gaussian noise would certify up to {gain:,.1f} times as much."
         )
 
 
-def _down(radius: float) -> str:
-    step = 10.0 ** (math.floor(math.log10(radius)) - 2)
-    return f"{math.floor(radius / step) * step:.3g}"
+def _down(value: float) -> str:
+    return number(value, DOWN)

@@ -10,7 +10,8 @@ Claim = Literal["certificate", "ceiling", "witness", "estimate"]
 CLAIMS: Mapping[Claim, str] = {
     "certificate": "The smoothed classifier keeps its class within this radius, except with probability α. "
     "Rounded down.",
-    "ceiling": "No certificate that knows only the vote rate can exceed this. True robustness can. Rounded up.",
+    "ceiling": "No certificate that knows only the top class's vote rate can exceed this. True robustness can, "
+    "and so can a certificate that also counts the runner-up among three or more classes. Rounded up.",
     "witness": "This perturbation was checked and changes the class, so true robustness is at most its size. "
     "Rounded up.",
     "estimate": "Rests on a sample or on a search, and proves nothing by itself.",
@@ -151,6 +152,8 @@ class Report:
     sections: Sequence[Section]
     tiles: Sequence[Tile] = ()
     notes: Sequence[str] = field(default_factory=tuple)
+    functions: Sequence[Facts] = ()
+    """What each job ran. The report opens with them."""
 
     def _blocks(self) -> Iterator[Block]:
         return (block for section in self.sections for block in section.blocks)

@@ -1,6 +1,7 @@
 """The release gate's answer for a job."""
 
 from smoothcert.report.certificates import Certificates, only_certificates
+from smoothcert.report.wording import DOWN, number
 from smoothcert.schemas.gate import GateAnswer, GateQuery
 from smoothcert.schemas.jobs import JobSummary
 from smoothcert.schemas.saved import SavedJob
@@ -9,6 +10,10 @@ from smoothcert.theory.gate import decide, inputs_to_settle
 
 def gate(job: SavedJob, query: GateQuery) -> GateAnswer:
     """Pass, fail or inconclusive. Raises InputError for a kind of job that cannot be gated."""
+    return _answer(job, query).model_copy(update={"function": job.result.function})
+
+
+def _answer(job: SavedJob, query: GateQuery) -> GateAnswer:
     if job.result.kind == "dry_run":
         return _unanswered(query, "The job was a dry run, which certifies nothing.")
     found = only_certificates(job)
@@ -54,8 +59,8 @@ def _obstacle(found: Certificates, radius: float) -> str | None:
         )
     if not found.decided and radius > found.figures.largest_radius:
         return (
-            f"The job could not decide radius {radius}: with its n, alpha and sigma, no input can get more than "
-            f"{found.figures.largest_radius:.4g}. Certify again with a larger n or sigma."
+            f"The job could not decide radius {radius}: with its n, alpha and sigma, the largest radius is "
+            f"{number(found.figures.largest_radius, DOWN)}. Certify again with a larger n or sigma."
         )
     return None
 

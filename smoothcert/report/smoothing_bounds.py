@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from statistics import fmean
 
+from smoothcert.report.wording import DOWN, UP, number
 from smoothcert.schemas.certify import CertifyRow
 from smoothcert.schemas.smoothing_bound import MeanGap
 from smoothcert.schemas.smoothing_query import (
@@ -20,8 +21,12 @@ from smoothcert.theory.confidence import draws_needed, lower_bound
 from smoothcert.theory.noise import Noise, make_noise
 
 _FORMULAS = CEILINGS | {"hayes_divergence": hayes_divergence}
-_NO_MAJORITY = "The vote rate is not above 1/2, so no method certifies anything."
+_NO_MAJORITY = "This vote rate is not above 1/2, so by itself it certifies nothing."
 _UNBOUNDED = "Every vote agreed, so nothing bounds the vote rate below 1."
+ONLY_RADII = (
+    "Only the requested radii were decided, so p_lower is the rate that a radius needs and not all that the votes "
+    'show. For ceilings, leave out radii or use stopping "fixed".'
+)
 _DEFAULT_DRAWS, _MOST_DRAWS = 100_000, 10**8
 
 
@@ -29,8 +34,7 @@ def answer(query: SmoothingQuery) -> SmoothingAnswer:
     """Raises InputError for noise that does not exist."""
     noise = make_noise(query.noise, sigma=query.sigma, dimension=query.dimension, exponent=query.exponent)
     if query.p is None:
-        reasons = dict.fromkeys(["radius", *_FORMULAS], "It needs a vote rate, p.")
-        at = CeilingsAt(ceilings=Ceilings(), comparison=Comparison(), reasons=reasons)
+        at = no_ceilings("It needs a vote rate, p.", "radius")
     else:
         (at,) = ceilings_at([query.p], noise, query.order)
     return SmoothingAnswer(
@@ -41,14 +45,20 @@ def answer(query: SmoothingQuery) -> SmoothingAnswer:
     )
 
 
+def no_ceilings(reason: str, *others: str) -> CeilingsAt:
+    """`others` are further figures that are null for the same reason."""
+    reasons = dict.fromkeys([*others, *_FORMULAS], reason)
+    return CeilingsAt(ceilings=Ceilings(), comparison=Comparison(), reasons=reasons)
+
+
 def ceilings_at(rates: Sequence[float], noise: Noise, order: float) -> list[CeilingsAt]:
     """Every ceiling at each vote rate, in the norm ℓ`order`. Many rates cost little more than one."""
     distinct = list(set(rates))
     figures = {name: evaluate(formula, p=distinct, noise=noise, order=order) for name, formula in _FORMULAS.items()}
     columns = {name: figure.values.tolist() for name, figure in figures.items()}
     records = {}
-    for number, p in enumerate(distinct):
-        values = {name: column[number] for name, column in columns.items() if not math.isnan(column[number])}
+    for place, p in enumerate(distinct):
+        values = {name: column[place] for name, column in columns.items() if not math.isnan(column[place])}
         general = _NO_MAJORITY if p <= 0.5 else _UNBOUNDED if p >= 1 else None
         reasons = {name: general or figure.reason for name, figure in figures.items() if name not in values}
         comparison = Comparison(hayes_divergence=values.pop("hayes_divergence", None))
@@ -81,12 +91,14 @@ def _requirement(query: SmoothingQuery, radius: float, noise: Noise) -> Requirem
     draws = draws_needed(p=needed, alpha=query.alpha) if needed < 1 else None
     draws_at_p = _draws_at(query.p, needed, query.alpha) if query.p is not None and query.p > needed else None
     reach = float(noise.radii(query.alpha ** (1 / _DEFAULT_DRAWS), query.order))
-    way_out = f"With n = {_DEFAULT_DRAWS:,} it needs a σ above {query.sigma * radius / reach:.3g}."
-    needs = f"a vote rate of {needed:.6g}" if needed < 0.999 else f"a miss rate under {1 - needed:.3g}"
+    way_out = f"With n = {_DEFAULT_DRAWS:,} it needs a σ above {number(query.sigma * radius / reach, UP)}."
+    needs = (
+        f"a vote rate of {number(needed, UP)}" if needed < 0.999 else f"a miss rate under {number(1 - needed, DOWN)}"
+    )
     reachable = False
     if draws is None:
         most = float(noise.radii(math.nextafter(1, 0), query.order))
-        words = f"Out of reach: no vote rate that draws can show certifies more than {most:.4g} here. {way_out}"
+        words = f"Out of reach: no vote rate that draws can show certifies more than {number(most, UP)} here. {way_out}"
     elif draws > _MOST_DRAWS:
         words = f"Out of reach: it needs {needs} and {draws:,} draws, past the largest n, {_MOST_DRAWS:,}. {way_out}"
     elif query.p is not None and (draws_at_p is None or draws_at_p > _MOST_DRAWS):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from smoothcert.report.document import Picture, ReadFile
-from smoothcert.schemas.base import Provenance
+from smoothcert.schemas.base import Provenance, Source
 from smoothcert.schemas.saved import SavedJob
 
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -32,10 +32,17 @@ class JobSource:
         files = self.provenance.files
         return next((files[field].name for field in fields if field in files), "")
 
-    def identities(self, *fields: str) -> list[tuple[str, str] | None]:
-        """What these fields name. On a service the id counts too, since one file can be uploaded with other options."""
-        files = (self.provenance.files.get(field) for field in fields)
-        return [(file.sha256, file.id if self.job.id else "") if file else None for file in files]
+    def same_files(self, other: "JobSource", *fields: str) -> bool:
+        """Whether these fields name the same files in both jobs, read in the same way."""
+
+        def same(mine: Source | None, theirs: Source | None) -> bool:
+            if mine is None or theirs is None:
+                return mine is theirs
+            if mine.options is None or theirs.options is None:  # On a service, another id may mean other options.
+                return mine.same_as(theirs) and (mine.id == theirs.id or not (self.job.id or other.job.id))
+            return mine.same_as(theirs) and (mine.function_sha256 is not None or mine.options == theirs.options)
+
+        return all(same(self.provenance.files.get(field), other.provenance.files.get(field)) for field in fields)
 
     @property
     def subject(self) -> str:

@@ -3,6 +3,8 @@
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 DOWN, UP, NEAREST = ROUND_FLOOR, ROUND_CEILING, ROUND_HALF_EVEN
+LEAST_P_VALUE = 1e-300
+"""A p-value too small for a float is stored as 0. It is shown as this, which is no less."""
 NORMS = {"l1": "ℓ1", "l2": "ℓ2", "linf": "ℓ∞"}
 
 
@@ -33,6 +35,14 @@ def number(value: float, rounding: str = NEAREST) -> str:
 def given(value: float) -> str:
     """A setting, such as σ or a radius that was asked for, as it was typed."""
     return f"{value:.10g}"
+
+
+def exact(value: float) -> str:
+    """
+    >>> exact(255.0), exact(0.99995)
+    ('255', '0.99995')
+    """
+    return repr(float(value)).removesuffix(".0")
 
 
 def sure(confidence: float) -> str:

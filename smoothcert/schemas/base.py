@@ -6,10 +6,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
+from smoothcert.schemas.function import Function
+from smoothcert.schemas.record import Precision as Precision
+from smoothcert.schemas.record import Record as Record
+from smoothcert.schemas.record import Role as Role
+
 Norm = Literal["l1", "l2", "linf"]
 NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
-Role = Literal["classifier", "generator", "denoiser"]
-Precision = Literal["float32", "bfloat16", "float16"]
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Sigma = Annotated[float, Field(ge=1e-9, le=1e9)]
@@ -32,12 +35,6 @@ class Request(BaseModel):
     """What a user sends. An unknown field is refused, so that a mistyped one cannot run."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
-
-
-class Record(BaseModel):
-    """What the service answers. An unbounded or undefined figure is null, never infinity."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Citation(NamedTuple):
@@ -109,10 +106,15 @@ class Source(Record):
     name: str
     sha256: str
     """Of the file. For a folder, of its files; for an object in memory, of what it holds."""
-    options: dict[str, Any] = {}
-    """How it was read: the upload options that were given."""
+    options: dict[str, Any] | None = None
+    """How it was read: the upload options that were given. Null in a result of the first release."""
     function_sha256: str | None = None
     """For a model: of the function that the file stands for under these options."""
+
+    def same_as(self, other: "Source") -> bool:
+        """Whether both are one file and, as far as both record it, one function."""
+        functions = {self.function_sha256, other.function_sha256} - {None}
+        return self.sha256 == other.sha256 and len(functions) <= 1
 
 
 class Provenance(Record):
@@ -130,10 +132,17 @@ class Result(Record):
     """What every job's result has."""
 
     kind: str
+    functions: list[Function] = []
+    """What the figures are about: one for each classifier or σ. Empty in a result of the first release."""
     notes: list[str] = []
     """What a reader should know about these figures."""
     provenance: Provenance | None = None
     """Always set on a finished job."""
+
+    @property
+    def function(self) -> Function | None:
+        """The first of `functions`, which for most kinds is the only one."""
+        return self.functions[0] if self.functions else None
 
 
 class Row(Record):

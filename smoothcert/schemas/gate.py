@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from smoothcert.schemas.base import Confidence, Norm, Record, Request
+from smoothcert.schemas.function import Function
 
 Radius = Annotated[float, Field(ge=0)]
 
@@ -23,6 +24,8 @@ class GateQuery(Request):
 class GateAnswer(Record):
     """The figures are null where the job does not answer the question."""
 
+    function: Function | None = None
+    """What the verdict is about. Null for an unfinished job, and for a result that does not record it."""
     verdict: Literal["pass", "fail", "inconclusive"]
     reason: str
     radius: float
@@ -75,6 +78,9 @@ class AccuracyDifference(Difference, _AtRadius):
 
 
 class Comparison(Record):
+    first_function: Function | None = None
+    second_function: Function | None = None
+    """What each job certified. Null for a result that does not record it."""
     inputs: int
     """Those that both jobs took."""
     norm: Norm

@@ -32,7 +32,7 @@ _FILES = ("model", "dataset", "denoiser")
 
 
 class SmoothingBoundRequest(JobRequest):
-    """Why a radius is small: each input's certificate, beside the most that any certificate could give."""
+    """Why a radius is small: each input's certificate, beside the most that its vote rate could give."""
 
     kind: Literal["smoothing_bound"] = "smoothing_bound"
     model: Id | None = None
@@ -146,11 +146,11 @@ class SmoothingBoundRow(CertifyRow):
     """A certificate, and the ceilings above it."""
 
     p_upper: float
-    """The upper confidence bound on the vote rate of `candidate`."""
+    """The upper confidence bound on the top class's vote rate, also where `candidate` is another class."""
     at_p_lower: CeilingsAt
-    """What any method could make of these votes."""
+    """The most that follows from `p_lower` alone. Among three or more classes, the runner-up's rate can give more."""
     at_p_upper: CeilingsAt
-    """What any method could reach with unlimited draws."""
+    """The most that would follow from the top class's rate alone, with unlimited draws."""
     tail: TailBound
     limited_by: Cause
     """Estimate: what holds this radius down most."""

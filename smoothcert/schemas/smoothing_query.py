@@ -67,7 +67,10 @@ class SmoothingQuery(Request):
 
 
 class Ceilings(Record):
-    """Ceilings: no certificate that knows only the vote rate can exceed these. They do not bound true robustness."""
+    """Ceilings: no certificate that knows only the top class's vote rate can exceed these.
+
+    They bound neither true robustness nor, among three or more classes, a certificate that counts the runner-up.
+    """
 
     halfspace: float | None = None
     """The distance to a half-space's edge. The lowest of these."""

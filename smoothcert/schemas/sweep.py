@@ -68,7 +68,10 @@ class SweepRow(CertifyRow):
 
     sigma: float
     at_p_lower: CeilingsAt
-    """What any method could make of these votes."""
+    """The most that follows from `p_lower` alone. Among three or more classes, the runner-up's rate can give more.
+
+    All null where sampling stopped at the requested radii.
+    """
 
 
 class SweepLevel(Certification):

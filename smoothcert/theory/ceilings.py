@@ -1,5 +1,6 @@
-"""Ceilings: radii that no certificate which knows only the vote rate can exceed. They do not bound true robustness.
+"""Ceilings: radii that no certificate which knows only the top class's vote rate can exceed.
 
+They bound neither true robustness nor, among three or more classes, a certificate that counts the runner-up.
 Each is a classifier with that vote rate and a shift that brings its rate to 1/2. The numbered results are
 those of the supplement to Wu, Bojchevski, Kuvshinov and Günnemann (2021). Every value is rounded up.
 """

@@ -29,6 +29,19 @@ def upper_bound(*, votes: ArrayLike, draws: ArrayLike, alpha: float) -> NDArray[
     return np.where(k < n, np.minimum(bound, 1.0), 1.0)
 
 
+def top_rate_upper_bound(*, votes: ArrayLike, draws: ArrayLike, alpha: float) -> NDArray[np.float64]:
+    """The top class's rate is above this with probability at most `alpha`, whichever class `votes` were for.
+
+    If that class is the top one, its own bound holds. If not, the top class is among the others, and the bound on
+    their sum holds. Only one of the two can be the case, so each may use all of `alpha`.
+
+    >>> round(float(top_rate_upper_bound(votes=450, draws=1000, alpha=0.001)), 3)
+    0.599
+    """
+    k, n = np.asarray(votes, np.float64), np.asarray(draws, np.float64)
+    return upper_bound(votes=np.maximum(k, n - k), draws=n, alpha=alpha)
+
+
 def draws_needed(*, p: float, alpha: float) -> int:
     """The fewest draws whose lower bound can pass `p`, which is when every vote agrees. Needs 0 < p < 1.
 

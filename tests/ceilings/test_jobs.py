@@ -243,6 +243,7 @@ def test_a_sweep_and_a_reuse_on_the_real_lenets_through_http(service):
     models = [shared(f"models/mnist_lenet_noise_{sigma}.pth.tar") for sigma in ("0.25", "0.50")]
     with np.load(shared("images/mnist_test.npz")) as data, smoothcert.Client(service.url) as client:
         dataset = client.upload_dataset(data["x"][:10], data["y"][:10])
+        models = [client.upload_model(path, architecture="lenet", normalize="none") for path in models]
         sweep = client.sweep(models, dataset, sigmas=[0.25, 0.5], n=400, seed=0)
         assert len(sweep.rows) == 20
         certified = [row for row in sweep.rows if row.radius > 0]

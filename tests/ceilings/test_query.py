@@ -100,7 +100,7 @@ def test_the_draws_at_a_vote_rate_succeed_half_of_the_time():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"radius": 2, "noise": "cube", "norm": "l1"}, "more than 1.732"),
+        ({"radius": 2, "noise": "cube", "norm": "l1"}, "more than 1.733"),
         ({"radius": 6}, "past the largest n"),
         ({"radius": 100}, "σ above 26.2"),
         ({"radius": 1e300, "sigma": 1e-9}, "no vote rate"),

@@ -1,11 +1,21 @@
 """No printed or logged figure claims more than the exact one."""
 
+from typing import get_args
+
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from smoothcert.cli.tables import cell, table
+from smoothcert.cli.tables import cell, describe, table
+from smoothcert.report.rounding import STYLES
 from smoothcert.report.tsv import log_lines
 from smoothcert.schemas.certify import CertifyRow
+from smoothcert.schemas.gate import Comparison, GateAnswer
+from smoothcert.schemas.generator_query import GeneratorLimits
+from smoothcert.schemas.kinds import KINDS
+from smoothcert.schemas.preflight import DryRunResult
+from smoothcert.schemas.smoothing_query import SmoothingAnswer
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 lengths = st.floats(1e-12, 1e9)
@@ -24,6 +34,67 @@ def test_certificates_are_rounded_down_and_ceilings_and_witnesses_up(value):
         assert value * 0.999 <= number(cell(value, path)) <= value
     for path in (("at_p_lower", "ceilings", "halfspace"), ("witnesses", "latent", "distance"), ("p_upper",)):
         assert value <= number(cell(value, path)) <= value * 1.001
+
+
+ANSWERS = [DryRunResult, GateAnswer, Comparison, SmoothingAnswer, GeneratorLimits]
+ANSWERS += [schema for kind in KINDS.values() for schema in (kind.result, kind.row)]
+# What each figure claims, from its schema's own description. `Schema.field` goes before `field`.
+CLAIMS = {
+    "at least": """radius average_radius largest_radius certified_radius certificate p_lower lower low lower_bound
+        accuracy clean_accuracy noisy_accuracy adversarial_accuracy float32_agreement first second converged suprema
+        maximum witnessed TransferPoint.estimate fooled_within fooled_within_balanced fooled_within_equal_classes
+        both_fooled_within checkerboard_fooled_within""",
+    "at most": """halfspace wu wu_simple kumar_iid kumar_generalized_gaussian hayes_divergence wu_rx wu_rx_simple r_x
+        p_value p_upper p_inside_upper p_needed vote_rates allowance upper high upper_bound error kappa distance
+        class_upper_bounds disagreement_upper_bound witness witness_normalized mean_witness estimate plain_estimate
+        estimate_normalized latent_estimate latent_estimate_normalized wasserstein_estimate latent_radius
+        GeneratorLimits.radius latent_quantile latent_quantile_normalized latent_mean latent_mean_normalized
+        latent_mean_equal_classes image_quantile image_mean""",
+    "exactly": """sigma alpha alpha_elsewhere confidence quantile exponent tolerance radii p threshold grid_step
+        divided_by Normalizer.mean std epsilon consistency_weight momentum weight_decay min_accuracy GateAnswer.radius
+        Requirement.radius""",
+    "about": """mean quantiles difference disagreement class_probabilities value_range image_norm input_norm mean_norm
+        mean_image_norm mean_latent_norm learning_rate loss discriminator_loss spread estimated_seconds
+        draws_per_second""",
+}
+CLAIM_OF = {name: claim for claim, names in CLAIMS.items() for name in names.split()}
+
+
+def figures_in(annotation, path, owner):
+    if annotation is float:
+        yield path, owner
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield from figures_in(field.annotation, (*path, name), annotation.__name__)
+    else:
+        for argument in get_args(annotation):
+            yield from figures_in(argument, path, owner)
+
+
+@pytest.mark.parametrize("schema", ANSWERS)
+def test_every_figure_of_every_answer_is_rounded_in_its_safe_direction(schema):
+    for path, owner in figures_in(schema, (schema.__name__,), None):
+        claim = CLAIM_OF.get(f"{owner}.{path[-1]}") or CLAIM_OF.get(path[-1])
+        assert claim, f"Say what {path} claims here, and give it a style in smoothcert.report.rounding."
+        assert path[-1] in STYLES
+        for value in (0.1234001, 0.1234999, 0.1239999, 0.99999949):
+            text = cell(value, path)
+            shown = number(text[:-1]) / 100 if text.endswith("%") else number(text)
+            wrong = {"at least": shown - value, "at most": value - shown, "exactly": abs(shown - value), "about": 0}
+            assert wrong[claim] < 1e-15, (path, text)
+            assert abs(shown - value) <= 1e-3
+
+
+def test_the_printed_text_knows_whose_figure_it_is():
+    def line(schema):
+        return describe(
+            schema.model_construct(radius=0.12345), [name for name in schema.model_fields if name != "radius"]
+        )
+
+    assert [line(schema) for schema in (SmoothingAnswer, GateAnswer, GeneratorLimits)] == [
+        [f"radius  {text}"] for text in ("0.1234", "0.12345", "0.1235")
+    ]
+    assert table([{"p_value": 0.0010004}, {"p_value": 0.0}])[1:] == ["0.001001", "  1e-300"]
 
 
 def test_a_share_is_rounded_towards_what_is_known():

@@ -13,7 +13,7 @@ from smoothcert.schemas.base import Record
 from smoothcert.schemas.certify import CertifyRequest, CertifyRow
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing_bound import SmoothingBoundRequest, SmoothingBoundResult, SmoothingBoundRow, TailBound
-from smoothcert.theory.confidence import upper_bound
+from smoothcert.theory.confidence import top_rate_upper_bound
 from smoothcert.theory.noise import ORDERS
 from smoothcert.theory.tail_search import most_tests
 from smoothcert.worker.certifying import plan_certifying, run_certifying
@@ -24,7 +24,8 @@ from smoothcert.worker.kinds.smoothing_bound_tail import TailFinder, why_no_sear
 from smoothcert.worker.sampling import SamplingPlan
 
 _NOT_ROBUSTNESS = (
-    "A ceiling limits certificates that know only the vote rate. The smoothed classifier can be robust far beyond it."
+    "A ceiling limits certificates that know only the top class's vote rate. Among three or more classes, one that "
+    "also counts the runner-up can pass it, and the smoothed classifier can be robust far beyond it."
 )
 _REUSED_ROWS = 2000
 _MOST_SEARCHES, _SEARCH_TASK_SECONDS = 256, 10
@@ -61,7 +62,7 @@ class Progress(Record):
 
 
 def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
-    counting = None
+    counting = functions = None
     if request.job is None:
         settings = request.as_certify()
         counting = plan_certifying(settings, settings.model, settings.sigma, context)
@@ -72,6 +73,8 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
         settings.check(reused.result.dimension)
         if request.model is not None:
             check_same_files(request, settings, reused, context)
+        else:
+            functions = reused.result.functions
         preflight = reused.result.preflight.model_copy(update={"largest_radius": None})
         engine, inputs, notes = reused.result.engine, len(reused.rows), reused.result.notes
     no_search = why_no_search(request, settings.noise_at(settings.sigma, math.prod(preflight.shape)))
@@ -87,6 +90,7 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
         total=inputs,
         estimated_seconds=counting_seconds + inputs * each,
         preflight=preflight,
+        functions=functions,
         notes=notes,
         certification=settings,
         counting=counting,
@@ -138,7 +142,7 @@ def _rows(
 ) -> dict[int, SmoothingBoundRow]:
     settings, rows = plan.certification, [certificates[position] for position in tails]
     noise, order = settings.noise_at(settings.sigma, plan.dimension), ORDERS[settings.norm]
-    p_upper = upper_bound(votes=[row.votes for row in rows], draws=settings.n, alpha=settings.alpha).tolist()
+    p_upper = top_rate_upper_bound(votes=[row.votes for row in rows], draws=settings.n, alpha=settings.alpha).tolist()
     ceilings = ceilings_at([*(row.p_lower for row in rows), *p_upper], noise, order)
     limits = causes(settings, plan.dimension, rows)
     return {

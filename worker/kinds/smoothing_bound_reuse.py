@@ -9,6 +9,7 @@ from smoothcert.schemas.certify import CertifyRequest, CertifyResult, CertifyRow
 from smoothcert.schemas.smoothing_bound import SmoothingBoundRequest
 from smoothcert.worker.certifying import certify_row
 from smoothcert.worker.context import Context
+from smoothcert.worker.functions import source_of
 from smoothcert.worker.smoothed import smoothed_for
 
 
@@ -32,12 +33,18 @@ def check_same_files(
 ) -> None:
     """Refuse to put one classifier's R_x beside another's counts."""
     then = reused.result.provenance.files if reused.result.provenance else {}
-    now = {cited.field: context.resources.source(cited.id) for cited in request.citations() if cited.role != "job"}
+    now = {cited.field: source_of(cited, context) for cited in request.citations() if cited.role != "job"}
     for field in sorted(then.keys() | now.keys()):
         if field not in then or field not in now or then[field].sha256 != now[field].sha256:
             used = f"the {field} {then[field].name}" if field in then else f"no {field}"
             raise InputError(
                 f"The reused job ran with {used}. Name the same files to search for R_x, or none.", field=field
+            )
+        if not then[field].same_as(now[field]):
+            raise InputError(
+                f"The reused job ran this {field} as another function, with the options {then[field].options}. "
+                "Load it the same way to search for R_x.",
+                field=field,
             )
     dataset, before = context.resources.dataset(settings.dataset), reused.result.preflight
     smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)

@@ -7,14 +7,16 @@ from typing import Any
 from smoothcert.errors import InputError
 from smoothcert.report.certification import accuracy_points, certification
 from smoothcert.report.diagnosis import diagnose
-from smoothcert.report.smoothing_bounds import ceilings_at, mean_gap
+from smoothcert.report.smoothing_bounds import ONLY_RADII, ceilings_at, mean_gap, no_ceilings
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.certify import CertifyRequest
+from smoothcert.schemas.function import Function
 from smoothcert.schemas.sweep import BestSigma, SweepLevel, SweepRequest, SweepResult, SweepRow
 from smoothcert.theory.noise import ORDERS
 from smoothcert.worker.certifying import plan_certifying, run_certifying
 from smoothcert.worker.context import Context
 from smoothcert.worker.fitting import fitted_to
+from smoothcert.worker.functions import function_of
 from smoothcert.worker.kind import Kind, Plan, Step
 from smoothcert.worker.sampling import SamplingPlan
 
@@ -52,8 +54,15 @@ def plan(request: SweepRequest, context: Context) -> SweepPlan:
         estimated_seconds=sum(level.plan.estimated_seconds or 0 for level in levels),
         preflight=max(levels, key=lambda level: level.request.sigma).plan.preflight,
         notes=[*shared, *(f"At σ = {sigma:g}: {note}" for sigma, note in own)],
+        functions=[_function(request, number, level.plan, context) for number, level in enumerate(levels)],
         levels=levels,
     )
+
+
+def _function(request: SweepRequest, number: int, plan: SamplingPlan, context: Context) -> Function:
+    field = f"models.{number}" if request.models else "model"
+    function = function_of(request, field, plan.preflight, plan.engine, context)
+    return function.model_copy(update={"sigma": request.sigmas[number]})
 
 
 def _plan_level(request: SweepRequest, number: int, context: Context) -> Level:
@@ -64,7 +73,9 @@ def _plan_level(request: SweepRequest, number: int, context: Context) -> Level:
         return Level(request=level, plan=plan_certifying(level, model, sigma, context))
     except InputError as error:
         fields = {"sigma": f"sigmas.{number}"} | ({"model": f"models.{number}"} if request.models else {})
-        raise type(error)(f"At σ = {sigma:g}: {error}", field=fields.get(error.field or "", error.field)) from error
+        # The error itself goes on, with any readings that it offers.
+        error.args, error.field = (f"At σ = {sigma:g}: {error}",), fields.get(error.field or "", error.field)
+        raise
 
 
 def run(request: SweepRequest, plan: SweepPlan, task: int, state: Any, context: Context) -> Step[SweepRow]:
@@ -72,7 +83,10 @@ def run(request: SweepRequest, plan: SweepPlan, task: int, state: Any, context: 
     level, sigma = plan.levels[number], request.sigmas[number]
     step = run_certifying(level.request, level.request.model, sigma, level.plan, own, state, context)
     noise = request.noise_at(sigma, level.dimension)
-    ceilings = ceilings_at([row.p_lower for row in step.rows.values()], noise, ORDERS[request.norm])
+    if request.radii and request.stopping == "adaptive":
+        ceilings = [no_ceilings(ONLY_RADII)] * len(step.rows)
+    else:
+        ceilings = ceilings_at([row.p_lower for row in step.rows.values()], noise, ORDERS[request.norm])
     rows = {
         position * len(plan.levels) + number: SweepRow(**dict(row), sigma=sigma, at_p_lower=at)
         for (position, row), at in zip(step.rows.items(), ceilings, strict=True)
@@ -97,7 +111,7 @@ def summarise(request: SweepRequest, plan: SweepPlan, rows: Sequence[SweepRow], 
     ]
     notes = [_ONE_SIGMA]
     if request.radii and request.stopping == "adaptive":
-        notes.append("Only the requested radii were decided, so rows, means and ceilings are at those radii's rates.")
+        notes.append("Only the requested radii were decided, so rows and means are at those radii, with no ceilings.")
     radii = sorted({point.radius for level in levels for point in level.certified_accuracy or []})
     return SweepResult(levels=levels, best=_best(request, by_level, radii) if radii else None, notes=notes)
 

@@ -51,7 +51,7 @@ def attack_report(source: JobSource, request: AttackRequest, result: AttackResul
     tiles = [Tile(number(at, UP), f"median, {DISTANCES[name]}", "witness") for name, at in medians.items() if at]
     tiles.append(Tile(f"{summary.found:,} of {result.inputs:,}", "inputs have a witness"))
     if result.error is not None:
-        tiles.append(Tile(percent(result.error), "error before the attack"))
+        tiles.append(Tile(percent(result.error, UP), "error before the attack"))
     guaranteed = ["Each witness was checked afresh and changes the class, so true robustness is at most its size."]
     sections = [Section("Distance to another class", _distances(request, result, rows))]
     if request.sigma is not None:

@@ -36,8 +36,8 @@ def with_ceilings(report: Report, result: SmoothingBoundResult, rows: Sequence[S
     if result.mean.certificate is not None and (gap := lowest(result.mean.gap)) is not None:
         certificate, ceiling = number(result.mean.certificate, DOWN), number(result.mean.certificate + gap, UP)
         answer += (
-            f" The {counted(result.mean.inputs, 'certified input')} have a mean radius of {certificate}, and no method "
-            f"could certify more than {ceiling} from the same bounds on their vote rates."
+            f" The {counted(result.mean.inputs, 'certified input')} have a mean radius of {certificate}, and the "
+            f"same bounds on their top classes' vote rates could by themselves certify no more than {ceiling}."
         )
         tiles += [Tile(certificate, "mean radius, where certified", "certificate")]
         tiles += [Tile(ceiling, "mean of the lowest ceiling", "ceiling")]
@@ -50,7 +50,7 @@ def with_ceilings(report: Report, result: SmoothingBoundResult, rows: Sequence[S
         title="Certificates and ceilings",
         answer=answer,
         tiles=[*tiles, *report.tiles[-2:]],
-        guaranteed=[*report.guaranteed, "No certificate that uses only the vote rate can pass a ceiling."],
+        guaranteed=[*report.guaranteed, "No certificate that uses only the top class's vote rate can pass a ceiling."],
         not_guaranteed=[CEILING_IS_NO_BOUND, *report.not_guaranteed],
         sections=[limits, each_input, ceilings, accuracy, *classes],
     )
@@ -84,9 +84,9 @@ def _inputs(rows: Sequence[SmoothingBoundRow]) -> Table:
     columns = [
         Column("Input", "index"),
         Column("Vote rate, at least", rounding=DOWN),
-        Column("At most", rounding=UP),
+        Column("Top rate, at most", rounding=UP),
         Column("Radius", claim="certificate"),
-        Column("From these votes", claim="ceiling"),
+        Column("From the lower rate", claim="ceiling"),
         Column("From unlimited draws", claim="ceiling"),
         Column("From R_x", claim="ceiling"),
         Column("Limited by", "text", "estimate"),
@@ -99,7 +99,8 @@ def _inputs(rows: Sequence[SmoothingBoundRow]) -> Table:
         for row in rows
     ]
     caption = (
-        "The lowest ceiling at each end of the vote rate's interval, for the class that was chosen, right or wrong. "
+        "The lowest ceiling at each of the two rates. The lower is that of the class that was chosen, right or wrong, "
+        "and the upper is that of the top class. "
         "There is none without a majority, or from unlimited draws when every vote agreed."
     )
     return Table("inputs", "Each input", columns, lines, caption)

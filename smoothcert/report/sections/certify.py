@@ -18,7 +18,7 @@ Witnesses = Mapping[int, tuple[int | None, float | None]]
 
 PLAIN_MODEL = "Anything about the model without noise. Only the smoothed classifier is covered, so deploy that."
 UNCERTIFIED = "That an input without a certificate can be attacked. A radius is a lower bound."
-ARITHMETIC = "Robustness to other kinds of change, or to a model built to abuse floating-point rounding."
+OTHER_CHANGES = "Robustness to other kinds of change."
 FAIR_SAMPLE = "if these inputs are a random sample of it that played no part in training or in choosing the settings"
 
 
@@ -37,7 +37,7 @@ def certify_report(
     radii = radii or default_radii([curve])
     radius = typical_radius([curve], radii)
     share, at = percent(curve.share(radius) or 0, DOWN), f"{NORMS[request.norm]} radius {given(radius)}"
-    guaranteed, not_guaranteed = [guarantee(request)], [PLAIN_MODEL, UNCERTIFIED, ARITHMETIC]
+    guaranteed, not_guaranteed = [guarantee(request)], [PLAIN_MODEL, UNCERTIFIED, OTHER_CHANGES]
     tiles = [Tile(share, f"{share_name([curve]).lower()} at {given(radius)}", "certificate")]
     if curve.labelled:
         answer = (
@@ -54,7 +54,7 @@ def certify_report(
     if found.decided:
         asked = shortened(", ".join(map(given, found.decided)), 120)
         not_guaranteed.insert(0, f"Any radius but those asked for: {asked}.")
-    stepped = bool(found.decided) and request.stopping == "adaptive"
+    stepped = found.stepped
     saved = figures.draws_saved / max(figures.draws + figures.draws_saved, 1)
     tiles += [
         Tile(number(curve.average, DOWN), "average radius" + stepped * ", over those asked for", "certificate"),
@@ -106,9 +106,8 @@ def _brackets(found: Certificates, witnesses: Witnesses | None, stepped: bool) -
             attacked_class, distance = witnesses[row.index] if witnesses else (None, None)
             witness = distance if attacked_class == row.prediction else None
             brackets.append(Bracket(row.index, row.radius, row.p_lower, witness))
-    remark = "Each radius is the largest asked for that passed, hence the steps." if stepped else ""
     noise = request.noise_at(request.sigma, found.figures.dimension)
-    return side_by_side(brackets, noise, request.norm, attacked=witnesses is not None, remark=remark)
+    return side_by_side(brackets, noise, request.norm, attacked=witnesses is not None, stepped=stepped)
 
 
 def limits_section(diagnosis: Diagnosis) -> Section:

@@ -6,8 +6,8 @@ from smoothcert.errors import InputError
 from smoothcert.report.compare import compare
 from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
 from smoothcert.report.document import Cell, Column, Prose, Report, Section, Table
-from smoothcert.report.sections.certify import ARITHMETIC, FAIR_SAMPLE, PLAIN_MODEL, UNCERTIFIED
-from smoothcert.report.wording import DOWN, NORMS, UP, counted, given, percent, sure
+from smoothcert.report.sections.certify import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, UNCERTIFIED
+from smoothcert.report.wording import DOWN, LEAST_P_VALUE, NORMS, UP, counted, given, percent, sure
 from smoothcert.schemas.gate import CompareQuery
 from smoothcert.schemas.saved import SavedJob
 
@@ -67,7 +67,7 @@ def comparison_report(curves: Sequence[Curve], radii: Sequence[float] | None, jo
         subject=" and ".join(kinds) if others else best.name,
         answer=answer,
         guaranteed=guaranteed if jobs else ["The figures follow from the rows of the logs, abstentions included."],
-        not_guaranteed=[*[_LOGS][:logs], *luck, PLAIN_MODEL, UNCERTIFIED, ARITHMETIC],
+        not_guaranteed=[*[_LOGS][:logs], *luck, PLAIN_MODEL, UNCERTIFIED, OTHER_CHANGES],
         sections=sections,
     )
 
@@ -94,7 +94,10 @@ def _paired(curves: Sequence[Curve], jobs: Sequence[SavedJob], radii: Sequence[f
         *(Column("p-value", rounding=UP), Column("Better", "text")),
     ]
     rows: list[list[Cell]] = [
-        [at.radius, at.difference, at.low, at.high, at.only_first, at.only_second, at.p_value, names[at.better]]
+        [
+            *(at.radius, at.difference, at.low, at.high, at.only_first, at.only_second),
+            *(max(at.p_value, LEAST_P_VALUE), names[at.better]),
+        ]
         for at in paired.certified_accuracy or ()
     ]
     caption = f"Intervals are approximate, at {sure(paired.confidence)}. The p-values allow for the number of radii."

@@ -30,7 +30,7 @@ def modulus_report(source: JobSource, result: ModulusResult) -> Report:
         not_guaranteed=[_SEARCH, "Anything about a classifier. A generator_bound job turns this into a limit on one."],
         tiles=[
             Tile(number(middle.mean), f"mean, at latent radius {given(middle.latent_radius)}", "estimate"),
-            Tile(number(middle.maximum), f"largest of {counted(result.samples, 'latent')}", "estimate"),
+            Tile(number(middle.maximum, DOWN), f"largest of {counted(result.samples, 'latent')}", "estimate"),
             Tile(number(result.mean_image_norm), "mean image norm"),
             Tile(number(result.mean_latent_norm), "mean latent norm"),
         ],
@@ -50,7 +50,7 @@ def _modulus_section(curve: Sequence[ModulusPoint], norm: str, confidence: float
     ]
     caption = f"Shading allows for the sampling of latents, at {sure(confidence)}, but not for what the search missed."
     columns = [Column("Latent radius"), Column("Mean"), *(Column(f"q = {each}") for each in levels)]
-    columns += [Column("Largest"), Column("Converged", "percent", rounding=DOWN)]
+    columns += [Column("Largest", rounding=DOWN), Column("Converged", "percent", rounding=DOWN)]
     rows = [[at.latent_radius, at.mean, *at.quantiles.values(), at.maximum, at.converged] for at in curve]
     axes = Axis("Latent radius"), Axis(f"{NORMS[norm]} distance between images")
     return Section(

@@ -6,7 +6,7 @@ from statistics import fmean
 from smoothcert.report.document import Axis, Cell, Column, Report, Section, Series, Table, Tile
 from smoothcert.report.sections.classes import bars, by_class
 from smoothcert.report.sources import JobSource, class_name
-from smoothcert.report.wording import UP, counted, given, percent
+from smoothcert.report.wording import DOWN, LEAST_P_VALUE, UP, counted, given, percent
 from smoothcert.schemas.predict import PredictRequest, PredictResult, PredictRow
 
 
@@ -19,10 +19,10 @@ def predict_report(
         answer = f"The smoothed classifier gives a class for {result.inputs - result.abstained:,} of {inputs}."
     else:
         answer = (
-            f"The smoothed classifier is right on {percent(result.accuracy)} of {inputs}, "
+            f"The smoothed classifier is right on {percent(result.accuracy, DOWN)} of {inputs}, "
             f"and abstains on {result.abstained:,}."
         )
-        tiles.insert(0, Tile(percent(result.accuracy), "accuracy; abstentions count as wrong", "estimate"))
+        tiles.insert(0, Tile(percent(result.accuracy, DOWN), "accuracy; abstentions count as wrong", "estimate"))
     columns = [Column("Input", "index"), Column("Label", "text"), Column("Prediction", "text")]
     columns += [Column("Votes", "count"), Column("Runner-up", "count"), Column("p-value", rounding=UP)]
     lines: list[list[Cell]] = [
@@ -30,7 +30,7 @@ def predict_report(
             row.index,
             None if row.label is None else class_name(row.label, names),
             "abstained" if row.prediction is None else class_name(row.prediction, names),
-            *(row.votes, row.runner_up_votes, row.p_value),
+            *(row.votes, row.runner_up_votes, max(row.p_value, LEAST_P_VALUE)),
         ]
         for row in rows
     ]

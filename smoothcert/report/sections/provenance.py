@@ -10,7 +10,7 @@ from smoothcert.report.sources import JobSource
 from smoothcert.report.wording import DOWN, given, number, percent, shortened
 from smoothcert.schemas.preflight import DryRunResult, Preflight
 
-_UNLISTED = ("kind", "dry_run", "inputs", "class_names")
+_UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake")
 
 
 def facts(title: str, record: BaseModel | Mapping[str, Any]) -> Facts:
@@ -27,7 +27,7 @@ def _text(name: str, value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         if name.endswith(("accuracy", "agreement")):
-            return percent(value)
+            return percent(value, DOWN)
         if name == "largest_radius":
             return number(value, DOWN)
         return f"{value:,.0f}" if name == "draws_per_second" else given(value)
@@ -41,6 +41,7 @@ def provenance_section(source: JobSource) -> Section:
     run = {"job": source.job.id, "device": provenance.device, **dict(getattr(result, "engine", None) or {})}
     files = {f"{field}: {file.name}": file.sha256 for field, file in provenance.files.items()}
     blocks = [facts("Settings", settings), facts("Run", run | provenance.versions)]
+    blocks += [facts(f"Options of {field}", file.options) for field, file in provenance.files.items() if file.options]
     if isinstance(preflight := getattr(result, "preflight", None), Preflight):
         blocks.append(facts("Checked before the run, on a few inputs", preflight))
     return Section("Provenance", [*blocks, Facts("Files and their SHA-256", files)] if files else blocks)
@@ -51,8 +52,8 @@ def dry_run_report(source: JobSource, result: DryRunResult) -> Report:
     if result.estimated_seconds is not None:
         tiles.append(Tile(_duration(result.estimated_seconds), "on one worker", "estimate"))
     if checked and checked.clean_accuracy is not None and checked.noisy_accuracy is not None:
-        tiles.append(Tile(percent(checked.clean_accuracy), "accuracy without noise", "estimate"))
-        tiles.append(Tile(percent(checked.noisy_accuracy), "accuracy under noise", "estimate"))
+        tiles.append(Tile(percent(checked.clean_accuracy, DOWN), "accuracy without noise", "estimate"))
+        tiles.append(Tile(percent(checked.noisy_accuracy, DOWN), "accuracy under noise", "estimate"))
     time = f", and should take about {tiles[0].value} on one worker" if result.estimated_seconds is not None else ""
     return Report(
         title="Dry run",

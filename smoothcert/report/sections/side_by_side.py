@@ -1,4 +1,4 @@
-"""Each input's certificate, beside the ceilings on any certificate and beside a witness."""
+"""Each input's certificate, beside the ceilings at its vote rate and beside a witness."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from smoothcert.report.curves import thinned
 from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, Shape, Table
+from smoothcert.report.smoothing_bounds import ONLY_RADII
 from smoothcert.report.wording import NORMS, capital, counted
 from smoothcert.theory.ceilings import CEILINGS, evaluate
 from smoothcert.theory.noise import Noise
@@ -45,19 +46,22 @@ def ceiling_series(
         if np.isnan(values := np.asarray(values, float)).all():
             continue
         if np.allclose(values, np.asarray(certificates, float), rtol=1e-6, atol=0, equal_nan=True):
-            remark = f"The {CEILING_NAMES[name]} ceiling equals the certificate: no proof gets more from a vote rate."
+            remark = f"The {CEILING_NAMES[name]} ceiling equals the certificate: that vote rate alone gives no more."
         else:
             series.append(Series(CEILING_NAMES[name], x, values, "ceiling", shape, len(series) - 1))
     return series, remark
 
 
-def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attacked: bool, remark: str = "") -> Section:
-    """`attacked` says that witnesses were searched for."""
+def side_by_side(
+    brackets: Sequence[Bracket], noise: Noise, norm: str, *, attacked: bool, stepped: bool = False
+) -> Section:
+    """`attacked` says that witnesses were searched for, and `stepped` that only some radii were decided."""
     if not brackets:
         return Section(_TITLE, [Prose(["No input has a certificate beyond radius 0, so there is nothing to compare."])])
     ordered = sorted(brackets, key=lambda bracket: bracket.certificate)
     rates = [bracket.rate for bracket in ordered]
-    ceilings = {name: evaluate(CEILINGS[name], p=rates, noise=noise, order=ORDERS[norm]).values for name in _SHOWN}
+    shown = () if stepped else _SHOWN
+    ceilings = {name: evaluate(CEILINGS[name], p=rates, noise=noise, order=ORDERS[norm]).values for name in shown}
     ceilings = {name: values for name, values in ceilings.items() if not np.isnan(values).all()}
     certificates = np.array([bracket.certificate for bracket in ordered])
     witnesses = np.array([bracket.witness for bracket in ordered], float)
@@ -78,16 +82,19 @@ def side_by_side(brackets: Sequence[Bracket], noise: Noise, norm: str, *, attack
                 "Beyond what α allows, that means that the model or the data was read with different options."
             )
     else:
-        lead = (
-            "The gap up to a ceiling is all that a cleverer proof could gain from the same vote rate. True robustness "
-            "may be higher still; to bound it from above, report this job together with an attack at the same σ."
+        gap = "The gap up to a ceiling is all that a cleverer proof could gain from the top class's vote rate alone. "
+        lead = (not stepped) * gap + (
+            "True robustness may be higher; to bound it from above, report this job with an attack at the same σ."
         )
     lines: list[list[Cell]] = [
         [bracket.index, *(None if math.isnan(value) else value for value in figures)]
         for bracket, figures in zip(ordered, np.transpose(values).tolist(), strict=True)
     ]
     axes = Axis("Inputs, in order of their certificates", "count"), Axis(f"{NORMS[norm]} distance")
-    caption = "Ceilings are at the vote rate that was proved." + attacked * " A dash: no witness was found."
+    remark = stepped * "Each radius is the largest asked for that passed, hence the steps."
+    caption = (
+        ONLY_RADII if stepped else "Ceilings are at the vote rate that was proved."
+    ) + attacked * " A dash: no witness was found."
     blocks: list[Figure | Table] = [
         Figure("side-by-side", "From the smallest radius to the largest", *axes, series, f"{tight} {remark}".strip()),
         Table("side-by-side", "Each input", columns, sorted(lines, key=lambda line: line[0] or 0), caption),

@@ -7,9 +7,10 @@ from smoothcert.report.certificates import Certificates
 from smoothcert.report.curves import Curve, default_radii, typical_radius
 from smoothcert.report.document import Axis, Block, Cell, Column, Figure, Prose, Report, Section, Table, Tile
 from smoothcert.report.sections.ceilings import CEILING_IS_NO_BOUND
-from smoothcert.report.sections.certify import ARITHMETIC, FAIR_SAMPLE, PLAIN_MODEL, guarantee
+from smoothcert.report.sections.certify import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, guarantee
 from smoothcert.report.sections.comparison import accuracy_section
 from smoothcert.report.sections.side_by_side import CEILING_NAMES, ceiling_series
+from smoothcert.report.smoothing_bounds import ONLY_RADII
 from smoothcert.report.sources import JobSource
 from smoothcert.report.wording import DOWN, NORMS, capital, counted, given, percent, sure
 from smoothcert.schemas.sweep import SweepLevel, SweepResult
@@ -46,6 +47,7 @@ def sweep_report(
             for one in useful[:: math.ceil(len(useful) / 5) or 1]
         ]
     ordered = sorted(result.levels, key=lambda level: level.sigma)
+    gaps = [Prose([ONLY_RADII])] if levels[-1].stepped else _gaps(ordered, norm)
     causes = [f"At σ = {given(level.sigma)}, {level.diagnosis.explanation[0]}" for level in ordered]
     return Report(
         title="Sweep over σ",
@@ -54,12 +56,12 @@ def sweep_report(
         guaranteed=guaranteed,
         not_guaranteed=[
             "The best of the curves as one classifier. Each σ is a classifier of its own: pick one, and deploy that.",
-            *(PLAIN_MODEL, CEILING_IS_NO_BOUND, ARITHMETIC),
+            *(PLAIN_MODEL, CEILING_IS_NO_BOUND, OTHER_CHANGES),
         ],
         tiles=tiles,
         sections=[
             *sections,
-            Section("Certificate and ceilings", _gaps(ordered, norm), "Means over the inputs that have a certificate."),
+            Section("Certificate and ceilings", gaps, "Means over the inputs that have a certificate."),
             Section("What limits the radii, and what to try", [Prose(causes)], claim="estimate"),
         ],
     )

@@ -6,7 +6,7 @@ from smoothcert.report.curves import thinned
 from smoothcert.report.document import Axis, Block, Column, Figure, Gallery, Report, Section, Series, Shape, Table, Tile
 from smoothcert.report.sections.provenance import facts
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import counted, given, number, percent
+from smoothcert.report.wording import DOWN, counted, given, number, percent
 from smoothcert.schemas.train import TrainResult, TrainRow
 
 _ACCURACIES = {
@@ -23,10 +23,12 @@ def train_report(source: JobSource, result: TrainResult, rows: Sequence[TrainRow
         {field: name for field, name in names.items() if getattr(last, field) is not None}
         for names in (_ACCURACIES, _LOSSES)
     )
-    tiles = [Tile(percent(getattr(last, field)), f"accuracy {name}", "estimate") for field, name in accuracies.items()]
+    tiles = [
+        Tile(percent(getattr(last, field), DOWN), f"accuracy {name}", "estimate") for field, name in accuracies.items()
+    ]
     answer = f"After {counted(last.epoch, 'epoch')} on {counted(recipe.inputs, 'input')}, "
     if accuracies:
-        figures = " and ".join(f"{percent(getattr(last, field))} {name}" for field, name in accuracies.items())
+        figures = " and ".join(f"{percent(getattr(last, field), DOWN)} {name}" for field, name in accuracies.items())
         answer += f"the model's accuracy on {counted(recipe.held_out, 'held-out input')} is {figures}."
     elif result.spread is not None:
         answer += f"the generator's images vary {result.spread:.2g} times as much as the data."
@@ -54,7 +56,7 @@ def train_report(source: JobSource, result: TrainResult, rows: Sequence[TrainRow
         Column("Learning rate"),
         *(Column(name.capitalize()) for name in losses.values()),
     ]
-    columns += [Column(f"Accuracy {name}", "percent", "estimate") for name in accuracies.values()]
+    columns += [Column(f"Accuracy {name}", "percent", "estimate", DOWN) for name in accuracies.values()]
     table = [[row.epoch, row.learning_rate, *(getattr(row, field) for field in losses | accuracies)] for row in rows]
     sections = [Section("Training", [*blocks, Table("epochs", "Each epoch", columns, table)])]
     if result.samples and (pictures := source.pictures([(result.samples, "Generated images", "")])):

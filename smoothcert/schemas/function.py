@@ -1,0 +1,75 @@
+"""The function that a job ran: which models, behind which constants, on inputs in which units."""
+
+from typing import Literal
+
+from smoothcert.schemas.record import Precision, Record, Role
+
+
+class Normalizer(Record):
+    """(x - mean) / std, after the noise. A generator's output goes the other way, and a denoiser's goes back."""
+
+    name: str
+    mean: list[float]
+    std: list[float]
+    source: Literal["user", "file", "assumed"]
+
+
+class Stage(Record):
+    """One model, as it ran."""
+
+    field: str | None
+    """The request's field that names it. Null for the model that a `train` job makes."""
+    name: str
+    role: Role
+    architecture: str
+    named_by: Literal["user", "file", "guess"]
+    """Who says what the forward pass is."""
+    normalization: Normalizer
+    projects: bool = False
+    """For a generator: whether each input is projected onto its range."""
+    input_shape: list[int] | None = None
+    """One input as this model gets it."""
+    layout: Literal["channels_first", "channels_last"] | None = None
+    """Null with one channel or none."""
+    threshold: float | None = None
+    """Where a lone score is cut: class 1 is above it."""
+    threshold_source: str | None = None
+    function_sha256: str | None
+    """Of its file with its options. Null for a model that is not yet trained."""
+
+
+class Units(Record):
+    """The space that σ and all distances are in, and how the data got there."""
+
+    shape: list[int]
+    """One input; channels first for images."""
+    value_range: list[float]
+    """The least and greatest value in the dataset."""
+    given_shape: list[int] | None = None
+    given_type: str | None = None
+    divided_by: float | None = None
+    """1 where the data keeps its own units. Null if that is not known."""
+    stated: bool = False
+    """Whether the user gave `divided_by`."""
+    resize: str | None = None
+    """What was done to bring images to size. Null if nothing was."""
+
+
+class Function(Record):
+    """What a job's figures are about."""
+
+    stages: list[Stage]
+    """In the order in which an input passes through them."""
+    sigma: float | None = None
+    """Where a job has a function for each σ."""
+    units: Units | None = None
+    """Null where the inputs are a generator's."""
+    precision: Precision = "float32"
+    """Of every stage."""
+    grid_step: float | None = None
+    """Each noisy value is rounded to a multiple of this before the first model sees it."""
+    clean_accuracy: float | None = None
+    """Estimate, without noise, on `inputs_checked` inputs. Null without labels."""
+    inputs_checked: int = 0
+    sha256: str | None
+    """Of the stages' functions, cuts and layouts, the precision and the grid. Null for a model not yet trained."""

@@ -1,0 +1,14 @@
+"""The base of every answer, and the words that describe a model."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Role = Literal["classifier", "generator", "denoiser"]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Record(BaseModel):
+    """What the service answers. An unbounded or undefined figure is null, never infinity."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
