@@ -68,7 +68,8 @@ class StoredResources:
 
     def source(self, id: str) -> Source:
         upload = (self._store.models if id.startswith("model") else self._store.datasets).get(self._owner, id)
-        return Source(id=id, name=upload.name, sha256=upload.sha256)
+        options = upload.options.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+        return Source(id=id, name=upload.name, sha256=upload.sha256, options=options)
 
     def finished_job(self, id: str) -> FinishedJob:
         jobs = self._store.jobs

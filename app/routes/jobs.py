@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, Body, Header, Query, Response
@@ -83,6 +83,12 @@ async def follow_job(job: JobDep, changes: ChangesDep, owner: Owner) -> AsyncIte
     with suppress(*EXPECTED):
         async for changed in changes.follow(owner, job.id):
             yield changed
+
+
+@router.get("/v1/jobs/{id}/request")
+def get_request(id: str, store: StoreDep, owner: Owner) -> dict[str, Any]:
+    """The request in full, with its seed and any inline inputs. Posting it repeats the job."""
+    return store.jobs.request(owner, id).model_dump(mode="json")
 
 
 @router.post("/v1/jobs/{id}/cancel")

@@ -3,13 +3,15 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import Field, field_validator
 
 from smoothcert.app.dependencies import ChangesDep, Owner, PageQuery, StoreDep, WaitSeconds
 from smoothcert.app.downloads import BINARY, attachment, binary_answer
 from smoothcert.schemas.jobs import Page
-from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload
+from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
+from smoothcert.store.uploads import Uploads, UploadT
 
 router = APIRouter()
 _OCTETS = "application/octet-stream"
@@ -29,9 +31,32 @@ class DatasetQuery(DatasetOptions):
     _lists = field_validator("shape", "classes", "ignore", mode="before")(_split_commas)
 
 
+class Confirmation(UploadOptions):
+    replace: bool = False
+    """Keep none of the old options but the name."""
+
+
+class ModelConfirmation(Confirmation, ModelQuery):
+    pass
+
+
+class DatasetConfirmation(Confirmation, DatasetQuery):
+    pass
+
+
 class UploadsQuery(PageQuery):
     sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
     """Only the uploads of the file with this hash."""
+
+
+async def _confirmed(
+    uploads: Uploads[UploadT], owner: str, id: str, options: Confirmation, request: Request, response: Response
+) -> UploadT:
+    # An option that was left out has its default in `options`, which must not replace the upload's own.
+    given = options.model_dump(include=set(request.query_params) - {"replace"})
+    upload = await run_in_threadpool(uploads.confirm, owner, id, given, replace=options.replace)
+    response.headers["Location"] = f"/v1/{uploads.collection}/{upload.id}"
+    return upload
 
 
 @router.post("/v1/models", status_code=201, tags=["models"], openapi_extra=_FILE_BODY)
@@ -47,6 +72,22 @@ async def upload_model(
     """Store a checkpoint, sent as the body. Its content decides its format, and nothing in it is ever executed."""
     upload = await store.models.receive(owner, options, request.stream())
     response.headers["Location"] = f"/v1/models/{upload.id}"
+    return await changes.upload(store.models, owner, upload.id, wait) if wait else upload
+
+
+@router.post("/v1/models/{id}/confirm", status_code=201, tags=["models"])
+async def confirm_model(
+    id: str,
+    options: Annotated[ModelConfirmation, Query()],
+    request: Request,
+    response: Response,
+    store: StoreDep,
+    changes: ChangesDep,
+    owner: Owner,
+    wait: WaitSeconds,
+) -> ModelUpload:
+    """State what a stored file computes: a new upload of it, with these options laid over the old. Send no body."""
+    upload = await _confirmed(store.models, owner, id, options, request, response)
     return await changes.upload(store.models, owner, upload.id, wait) if wait else upload
 
 
@@ -89,6 +130,22 @@ async def upload_dataset(
     """Store samples, sent as the body: an .npz with `x` and `y`, a CSV, a zip of images, and so on."""
     upload = await store.datasets.receive(owner, options, request.stream())
     response.headers["Location"] = f"/v1/datasets/{upload.id}"
+    return await changes.upload(store.datasets, owner, upload.id, wait) if wait else upload
+
+
+@router.post("/v1/datasets/{id}/confirm", status_code=201, tags=["datasets"])
+async def confirm_dataset(
+    id: str,
+    options: Annotated[DatasetConfirmation, Query()],
+    request: Request,
+    response: Response,
+    store: StoreDep,
+    changes: ChangesDep,
+    owner: Owner,
+    wait: WaitSeconds,
+) -> DatasetUpload:
+    """State how to read a stored file: a new upload of it, with these options laid over the old. Send no body."""
+    upload = await _confirmed(store.datasets, owner, id, options, request, response)
     return await changes.upload(store.datasets, owner, upload.id, wait) if wait else upload
 
 

@@ -131,6 +131,16 @@ class Blobs:
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
 
+    def copy(self, source: str, target: str) -> None:
+        """S3 copies a file without sending it here."""
+        if self._local:
+            with self.writer(target) as append:
+                for chunk in self.chunks(source):
+                    append(chunk)
+        else:
+            with _storage_errors():
+                self._fs.cp_file(self._path(source), self._path(target))
+
     def names(self, folder: str) -> list[str]:
         """Every file under a folder, relative to it."""
         root = self._path(f"{folder}/")

@@ -1,6 +1,7 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
 import hashlib
+import json
 import logging
 import math
 import re
@@ -8,7 +9,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 
-from smoothcert.errors import InputError, NotFoundError
+from smoothcert.errors import InputError, NotFoundError, UnstatedError
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Citation, JobRequest, Row
 from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
@@ -57,6 +58,8 @@ class Jobs:
             upload = (self._datasets if cited.role == "dataset" else self._models).get(owner, cited.id)
         except NotFoundError as error:
             raise InputError(str(error), field=cited.field) from None
+        if upload.error and upload.error.readings is not None:
+            raise UnstatedError(upload.error.detail, field=cited.field, readings=upload.error.readings)
         if upload.error:
             raise InputError(f"The upload {upload.name!r} is invalid. {upload.error.detail}", field=cited.field)
         if isinstance(upload.info, ModelInfo) and upload.info.role != cited.role:
@@ -133,7 +136,7 @@ class Jobs:
     def request(self, owner: str, id: str) -> JobRequest:
         """The whole request, seeded."""
         record = self._record(owner, id, "request")
-        return KINDS[record["kind"]].request.model_validate_json(record["request"])
+        return KINDS[record["kind"]].request.recorded(json.loads(record["request"]))
 
     def page(self, owner: str, limit: int = 100, cursor: str | None = None) -> Page[JobSummary]:
         """Newest first."""

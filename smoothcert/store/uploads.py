@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from asyncio import shield, wrap_future
-from collections.abc import AsyncIterable, Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any, Generic, Literal, TypeVar
@@ -14,6 +14,7 @@ from anyio import to_thread
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Record
+from smoothcert.schemas.faults import parse
 from smoothcert.schemas.jobs import Page
 from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
 from smoothcert.store.blobs import CHUNK_BYTES, Blobs
@@ -23,7 +24,15 @@ from smoothcert.store.ledger import Ledger, key, not_found
 UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
 _FIELDS = ("status", "created", "sha256", "size", "options", "result", "error")
 _STATUSES = {"queued": "pending", "running": "pending", "succeeded": "ready", "failed": "invalid"}
+_NORMALISER = {"normalize", "mean", "std"}
+_FAULTS_OF_THE_FILE = ("urn:smoothcert:input", "urn:smoothcert:unstated")
 _LONGEST_UPLOAD_SECONDS = 24 * 3600
+
+
+def _overlaid(options: UploadOptions, given: Mapping[str, Any], *, replace: bool) -> UploadOptions:
+    """A normaliser is replaced as a whole, whether it was stated as a preset or as constants."""
+    kept = options.model_dump(exclude=_NORMALISER if given.keys() & _NORMALISER else None)
+    return parse(type(options), ({"name": options.name} if replace else kept) | dict(given))
 
 
 class Uploads(Generic[UploadT]):
@@ -101,6 +110,26 @@ class Uploads(Generic[UploadT]):
         id = self._reserve(token)
         self._blobs.write(self.file(id), data)
         return self._record(owner, id, options, hashlib.sha256(data).hexdigest(), len(data), info)
+
+    def confirm(self, owner: str, id: str, given: Mapping[str, Any], *, replace: bool = False) -> UploadT:
+        """An upload of the same file, with `given` laid over its options. Repeating the call gives the same one.
+
+        With `replace`, only its name is kept. It has its own copy of the file, so either upload can be deleted.
+        """
+        original = self.get(owner, id)
+        options = _overlaid(original.options, given, replace=replace)
+        for upload in self._of_file(owner, original.sha256):
+            # A limit or a fault of the service may have passed since. A fault of the file has not.
+            lasting = upload.error is None or upload.error.type in _FAULTS_OF_THE_FILE
+            if upload.options == options and lasting:
+                return upload
+        self._limits.enforce("upload_bytes", original.size, "The size of this upload")
+        new = self._reserve(None)
+        try:
+            self._blobs.copy(self.file(id), self.file(new))
+        except FileNotFoundError:
+            raise not_found(self.collection, id) from None
+        return self._record(owner, new, options, original.sha256, original.size, None)
 
     def _record(
         self, owner: str, id: str, options: UploadOptions, sha256: str, size: int, info: Record | None
