@@ -98,7 +98,7 @@ def _read(path: Path, options: LoadOptions, limits: Limits) -> Network:
         if save.METADATA_KEY in checkpoint.metadata:
             network = save.from_record(checkpoint.metadata[save.METADATA_KEY], checkpoint.weights, limits)
         else:
-            network = recognise(checkpoint.weights, options.architecture, limits, checkpoint.metadata.get("arch"))
+            network = recognise(checkpoint, options.architecture, limits)
     return replace(network, format="safetensors" if format == "safetensors" else "state_dict")
 
 
@@ -111,16 +111,22 @@ def _settled(network: Network, options: LoadOptions, chosen: Normalization | Non
             f"Give it the role {network.role}.",
             field="role",
         )
-    network = replace(network, role=role, precision=options.precision, threshold=options.threshold)
-    network = replace(network, normalization=chosen or network.normalization)
+    network = replace(
+        network,
+        role=role,
+        precision=options.precision,
+        normalization=chosen or network.normalization,
+        threshold=network.threshold if options.threshold is None else options.threshold,
+        input_layout=options.input_layout or network.input_layout,
+    )
     if network.input_shape is None:
         return network
     if role == "generator":
         return _settled_generator(network, network.input_shape)
     if len(network.input_shape) == 3:
-        network.function(network.input_shape)
+        network.try_out(network.input_shape)
     else:  # A flat model may be given images, whose channels are not known yet.
-        replace(network, normalization=Normalization()).function(network.input_shape)
+        replace(network, normalization=Normalization()).try_out(network.input_shape)
     return network
 
 

@@ -40,6 +40,19 @@ def needs_export(cause: str, first_lines: str = "") -> InputError:
     return InputError(f"{cause} Export the model where its code is, and use model.pt2:\n{lines}{EXPORT_LINES}")
 
 
+def own_code_advice() -> str:
+    """The two ways to run a state dict as its author's code does."""
+    return (
+        "Give the model's own class: --model-class net.py:Net (in Python: build the module, load the weights, and "
+        f"pass the module). Or export the model where its code is, and use model.pt2:\n{EXPORT_LINES}"
+    )
+
+
+def needs_own_code(cause: str, last_resort: str = "") -> InputError:
+    """The refusal of a state dict."""
+    return InputError(f"{cause} {own_code_advice()}\n{last_resort}".rstrip())
+
+
 @contextmanager
 def needing_extra(what: str, extra: str) -> Iterator[None]:
     """Around the import of a library that one of the extras installs."""

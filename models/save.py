@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args
 
 import safetensors.torch
 from torch import Tensor
@@ -15,9 +15,11 @@ from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.archives import json_object
 from smoothcert.models.checkpoints.layouts import Proposal
 from smoothcert.models.checkpoints.recognise import MismatchError, assemble
-from smoothcert.models.network import Network, Resize
+from smoothcert.models.network import Network
 from smoothcert.models.refusals import damaged
+from smoothcert.models.shapes import Layout
 from smoothcert.models.weights import checked
+from smoothcert.resize import Resize
 
 METADATA_KEY = "smoothcert"
 FORMAT_VERSION = 1
@@ -42,6 +44,8 @@ def to_safetensors(network: Network) -> bytes:
         "class_names": network.class_names,
         "recipe": dict(network.recipe),
     }
+    use = {"threshold": network.threshold, "input_layout": network.input_layout}
+    record |= {name: value for name, value in use.items() if value is not None}
     if plan.role == "generator" and network.normalization.source == "assumed":
         record["normalization"] = asdict(normalization.SIGNED)
     weights = {key: checked(key, value) for key, value in network.module.state_dict().items()}
@@ -60,17 +64,20 @@ def from_record(text: str, weights: Mapping[str, Tensor], limits: Limits) -> Net
     plan = Blueprint(record["architecture"], tuple(map(int, record["shape"])), int(record["classes"]))
     units = record["normalization"]
     stated = normalization.constants(units["mean"], units["std"], "file")
-    proposal = Proposal(plan, stated, any_size=bool(record["any_size"]), resize=_resize(record["resize"]))
+    resize = None if record["resize"] is None else Resize.from_record(record["resize"])
+    proposal = Proposal(plan, stated, any_size=bool(record["any_size"]), resize=resize)
     try:
         network = assemble(proposal, weights, {key: key for key in weights}, limits)
     except MismatchError as miss:
         raise damaged("model file", f"as {plan.name[:100]}, {miss}") from miss
     names = record["class_names"]
+    network = replace(network, **_stated_use(record))
     return replace(network, class_names=names and tuple(map(str, names)), recipe=dict(record["recipe"]))
 
 
-def _resize(record: Mapping[str, Any] | None) -> Resize | None:
-    if record is None:
-        return None
-    height, width = record["size"]
-    return Resize((height, width), record["shortest_edge"], record["interpolation"])
+def _stated_use(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The cut and the layout that a fine-tuned model was trained with, if it had them."""
+    threshold, layout = record.get("threshold"), record.get("input_layout")
+    if layout not in (None, *get_args(Layout)):
+        raise damaged("model file", "its input_layout is unknown")
+    return {"threshold": None if threshold is None else float(threshold), "input_layout": layout}

@@ -1,73 +1,170 @@
-"""Notice that a model's assumed normalisation is wrong, because another preset does clearly better."""
+"""Stop when a classifier's normaliser was not stated and is in doubt, and speak up when a stated one looks wrong."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
+from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.models.architectures.descriptions import family_of
+from smoothcert.models.network import Network, Normalization
+from smoothcert.models.normalization import PRESETS, SIGNED
+from smoothcert.models.probing import single_output
+from smoothcert.schemas.base import Citation, JobRequest
+from smoothcert.schemas.sweep import SweepRequest
+from smoothcert.worker.context import Context
+from smoothcert.worker.fitting import dataset_key, fit
+from smoothcert.worker.normalizer_trials import Verdict, label, try_normalizers
+from smoothcert.worker.searching import kept_with
 
-from smoothcert.errors import InputError
-from smoothcert.measure.votes import classes_of
-from smoothcert.models.engine.graphs import private_copy
-from smoothcert.models.engine.tuned import in_company
-from smoothcert.models.network import Normalization
-from smoothcert.models.normalization import PRESETS
-from smoothcert.theory.confidence import lead_p_value
-from smoothcert.worker.smoothed import Smoothed
-
-_FIRST_LOOK = 48
-_LEAST_GAIN = 0.05
-_MOST_P_VALUE = 0.005
-
-Hits = NDArray[np.bool_]
+_LEAD_OVER_ASSUMED, _LEAD_OVER_STATED = 0.02, 0.08
+"""The share of the inputs by which a rival must lead."""
+_KEPT_VERDICTS = 64
+_MOST_SHOWN = 8
+_LARGEST_CIFAR_SIDE = 32
+_NONE = PRESETS["none"]
 
 
-def check_normalizer(
-    smoothed: Smoothed, inputs: tuple[torch.Tensor, torch.Tensor], hits: tuple[Hits, Hits], labels: NDArray[np.int64]
-) -> None:
-    """`inputs` are the clean and the noisy batch, and `hits` says which of each the model gets right now.
+def check_normalizers(request: JobRequest, context: Context) -> list[str]:
+    """Notes on the job's classifiers. Raises UnstatedError for one whose normaliser the user must state."""
+    if request.kind == "train":  # Its model records the normaliser that it was trained behind, whichever that is.
+        return []
+    notes = []
+    for cited in request.citations():
+        if cited.role != "classifier":
+            continue
+        network = context.resources.model(cited.id)
+        verdict, own = judge(request, cited, context), network.normalization
+        if own.source == "assumed":
+            _require_settled(network, verdict, cited.field)
+        elif verdict.better:
+            whose = f"that you gave for the {cited.field}" if own.source == "user" else f"in the {cited.field}'s file"
+            notes.append(
+                f"The normaliser {whose}, {label(own)}, looks wrong. {verdict.evidence} These "
+                f"figures are for {label(own)}; for the other, give the model {as_query(stating(verdict.better[0]))}."
+            )
+    return notes
 
-    Each preset is judged on the better of the two: a model trained with much noise is poor on clean images.
+
+def _require_settled(network: Network, verdict: Verdict, field: str) -> None:
+    own = network.normalization
+    if verdict.better:
+        cause = f"and the assumed one, {label(own)}, looks wrong. {verdict.evidence}"
+    elif verdict.unsettled:
+        names = " or ".join(map(label, [own, *verdict.unsettled]))
+        reason = f"The labels do not settle it. {verdict.evidence}" if verdict.evidence else "No labels can settle it."
+        cause = f"and a {network.architecture} like it may have been trained behind {names}. {reason}"
+    else:
+        return
+    choices = likeliest(network, verdict)
+    lines = "".join(f"\n    {as_query(stating(each))}  # {in_words(each)}" for each in choices)
+    raise UnstatedError(
+        f"The model does not record its normaliser, {cause} State the one that it was trained behind, as one of "
+        f"these or with its own mean and std:{lines}",
+        field=field,
+        readings=[Reading(in_words(each), stating(each)) for each in choices],
+    )
+
+
+def likeliest(network: Network, verdict: Verdict) -> list[Normalization]:
+    """What to offer in place of an assumed normaliser. That one is always among them: only the user can know."""
+    return [*verdict.better, network.normalization] if verdict.better else [network.normalization, *verdict.unsettled]
+
+
+def stating(normalization: Normalization) -> dict[str, Any]:
+    """The options that choose it."""
+    if normalization.name in PRESETS:
+        return {"normalize": normalization.name}
+    return {"mean": list(normalization.mean), "std": list(normalization.std)}
+
+
+def as_query(options: dict[str, Any]) -> str:
     """
-    network, shape = smoothed.pipeline.classifier, smoothed.dataset.shape
-    image = next((each for each in (shape, network.input_shape or ()) if len(each) == 3), None)
-    if network.normalization.source != "assumed" or image is None:
-        return
-    batch = min(smoothed.plan.batch, _FIRST_LOOK // 2)
+    >>> as_query({"architecture": "lenet", "mean": [0.5, 0.25]})
+    'architecture=lenet&mean=0.5,0.25'
+    """
+    return "&".join(f"{name}={_numbers(it, ',') if isinstance(it, list) else it}" for name, it in options.items())
 
-    def hits_with(preset: Normalization, to_beat: Hits | None = None) -> Hits:
-        function = replace(network, normalization=preset).function(shape)
-        function = function if inputs[0].is_cpu else private_copy(function).to(inputs[0].device)
 
-        def right(x: torch.Tensor, part: slice) -> Hits:
-            return np.equal(classes_of(partial(in_company, function), x[part].contiguous(), batch), labels[part])
+def in_words(normalization: Normalization) -> str:
+    if normalization.name == "none":
+        return "no normaliser"
+    constants = f"mean {_numbers(normalization.mean, ', ')}; std {_numbers(normalization.std, ', ')}"
+    return f"the normaliser {normalization.name + ' ' if normalization.name in PRESETS else ''}({constants})"
 
-        first, rest = slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)
-        early, x = max(((right(x, first), x) for x in inputs), key=lambda pair: pair[0].sum())
-        if to_beat is not None and early.sum() <= to_beat[first].sum():
-            return to_beat
-        return np.concatenate([early, right(x, rest)])
 
-    # The rivals run without a denoiser or a projection, so the assumed preset must too.
-    alone = smoothed.pipeline.denoiser is None and smoothed.pipeline.generator is None
-    current = max(hits, key=np.count_nonzero) if alone else hits_with(network.normalization)
-    if current.mean() > 1 - _LEAST_GAIN:
-        return
-    rivals = {
-        name: hits_with(preset, current)
-        for name, preset in PRESETS.items()
-        if name != network.normalization.name and (name == "none" or len(preset.mean) == image[0])
-    }
-    if not rivals:
-        return
-    name, best = max(rivals.items(), key=lambda item: item[1].sum())
-    gained, lost = int((best & ~current).sum()), int((current & ~best).sum())
-    if gained - lost >= _LEAST_GAIN * len(labels) and lead_p_value(top=gained, runner_up=lost) < _MOST_P_VALUE:
-        raise InputError(
-            f"The file does not record its normalisation, and the assumed one, {network.normalization.name}, looks "
-            f"wrong: it gets {current.mean():.0%} of {len(labels)} inputs right, and {name} gets {best.mean():.0%}. "
-            f"Upload the model with normalize={name}, or with the mean and std that it was trained with. "
-            "An explicit choice is never questioned.",
-            field="model",
+def _numbers(values: Sequence[float], separator: str) -> str:
+    return separator.join(f"{value:.6g}" for value in values[:_MOST_SHOWN]) + "..." * (len(values) > _MOST_SHOWN)
+
+
+def in_doubt(network: Network) -> list[Normalization]:
+    """The normalisers besides the assumed one that published models with these keys were trained behind."""
+    own, family = network.normalization, family_of(network.architecture)
+    if own.source != "assumed":
+        return []
+    if network.format == "huggingface":  # The folder has no image processor, and each type of model has its own.
+        return [each for each in (PRESETS["imagenet"], SIGNED) if each.name != own.name]
+    if network.format not in ("state_dict", "safetensors"):  # A graph or a module holds all its steps.
+        return []
+    mean_only = [PRESETS[name] for name in [f"{own.name}-mean"] if name in PRESETS]
+    if network.named_by == "file":  # Cohen's and Salman's files have the same `arch`.
+        return mean_only if family == "cifar_resnet" or network.architecture == "resnet50" else []
+    # Naming an architecture says nothing of what came before it.
+    if own.name != "none":
+        return [*mean_only, _NONE]
+    channels = network.module.get_parameter("conv1.weight").shape[1] if family in ("lenet", "wrn") else None
+    return [PRESETS["mnist"]] if channels == 1 else [PRESETS["cifar10"]] if channels == 3 else []
+
+
+def judge(request: JobRequest, cited: Citation, context: Context) -> Verdict:
+    """What the job's dataset shows of the cited classifier's normaliser."""
+    network = context.resources.model(cited.id)
+    doubted = in_doubt(network)
+    undecided = Verdict(unsettled=tuple(doubted))
+    id = next((each.id for each in request.citations() if each.field == "dataset"), None)
+    if id is None:
+        return undecided
+    try:
+        dataset, fitted, _ = fit(context.resources.dataset(id), network)
+        _, (classes,) = single_output(fitted.function(dataset.shape), dataset.shape)
+        dataset = dataset.for_classes(classes, network.class_names)
+    except InputError:  # The job's own checks report data that does not fit, if it has to.
+        return undecided
+    image = next((each for each in (dataset.shape, network.input_shape or ()) if len(each) == 3), None)
+    low, high = dataset.value_range
+    in_unit_range = low >= -1e-3 and high <= 1 + 1e-3
+    if network.normalization.source == "assumed" and network.normalization.name != "none" and not in_unit_range:
+        doubted = [_NONE]  # The presets are for images in [0, 1], and these may have been normalised already.
+    if dataset.labels is None or image is None:
+        return Verdict(unsettled=tuple(doubted))
+    rivals = _presets_for(image) if in_unit_range else [_NONE]
+    sigma = _sigma(request, cited)
+    verdicts: dict[object, Verdict] = kept_with([network], ("normalizers",), dict)
+    if (key := (dataset_key(dataset), sigma, context.device)) not in verdicts:
+        if len(verdicts) >= _KEPT_VERDICTS:
+            verdicts.clear()
+        verdicts[key] = try_normalizers(
+            fitted,
+            dataset,
+            sigma,
+            context.device,
+            rivals=[each for each in rivals if each.name != network.normalization.name],
+            doubted=doubted,
+            least_lead=_LEAD_OVER_ASSUMED if network.normalization.source == "assumed" else _LEAD_OVER_STATED,
         )
+    return verdicts[key]
+
+
+def _presets_for(image: tuple[int, ...]) -> list[Normalization]:
+    """Likeliest first, since labels cannot tell CIFAR-10's constants from ImageNet's."""
+    colour = ["cifar10", "imagenet"] if image[1] <= _LARGEST_CIFAR_SIDE else ["imagenet", "cifar10"]
+    names = {1: ["mnist"], 3: [*colour, *(f"{name}-mean" for name in colour)]}.get(image[0], [])
+    return [_NONE, *(PRESETS[name] for name in names), SIGNED]
+
+
+def _sigma(request: JobRequest, cited: Citation) -> float | None:
+    """The noise that reaches the classifier, of which a denoiser or a projection leaves little."""
+    if any(each.role in ("denoiser", "generator") for each in request.citations()):
+        return None
+    if isinstance(request, SweepRequest):
+        return request.sigmas[int(cited.field.removeprefix("models."))] if request.models else min(request.sigmas)
+    sigma: float | None = getattr(request, "sigma", None)
+    return sigma

@@ -32,4 +32,4 @@ def _read_safetensors(path: Path, limits: Limits) -> Checkpoint:
         keys = file.keys()
         limits.enforce("graph_nodes", len(keys), "The number of tensors in the file")
         enforce_total([file.get_slice(key).get_shape() for key in keys], limits)
-        return Checkpoint({key: file.get_tensor(key) for key in keys}, file.metadata() or {})
+        return Checkpoint({key: file.get_tensor(key) for key in keys}, file.metadata() or {}, ordered=False)

@@ -34,16 +34,22 @@ def unprefixed(keys: Iterable[str]) -> Iterator[dict[str, str]]:
             return
 
 
-def without_normaliser(weights: Weights) -> tuple[Weights, Normalization | None]:
-    """Some models keep their normaliser's constants as buffers."""
+def normaliser_keys(weights: Weights) -> tuple[str, str] | None:
+    """Some models keep their normaliser's mean and standard deviation as buffers."""
     for mean_name, std_name in _NORMALISER_KEYS:
         for key, mean in weights.items():
             std_key = key.removesuffix(mean_name) + std_name
             if key.rpartition(".")[2] == mean_name and std_key in weights and mean.numel() <= 4:
-                values = (checked(name, weights[name]).flatten()[:5].tolist() for name in (key, std_key))
-                rest = {name: value for name, value in weights.items() if name not in (key, std_key)}
-                return rest, normalization.constants(next(values), next(values), "file")
-    return weights, None
+                return key, std_key
+    return None
+
+
+def without_normaliser(weights: Weights) -> tuple[Weights, Normalization | None]:
+    if (keys := normaliser_keys(weights)) is None:
+        return weights, None
+    mean, std = (checked(key, weights[key]).flatten()[:5].tolist() for key in keys)
+    rest = {key: value for key, value in weights.items() if key not in keys}
+    return rest, normalization.constants(mean, std, "file")
 
 
 def listed(keys: Iterable[str]) -> str:

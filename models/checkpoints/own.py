@@ -1,5 +1,6 @@
 """A checkpoint's weights in the user's own module."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,15 @@ from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import save
 from smoothcert.models.checkpoints.files import read_weights
-from smoothcert.models.checkpoints.keys import UNREAD, Weights, listed, unprefixed, unwrapped, without_normaliser
+from smoothcert.models.checkpoints.keys import (
+    UNREAD,
+    Weights,
+    listed,
+    normaliser_keys,
+    unprefixed,
+    unwrapped,
+    without_normaliser,
+)
 from smoothcert.models.network import Normalization
 from smoothcert.models.refusals import reading
 from smoothcert.models.weights import checked
@@ -23,7 +32,7 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
     checkpoint = read_weights(path, limits)
     own = module.state_dict(keep_vars=True)
     found, normalization = min(
-        _arrangements(checkpoint.weights, {unwrapped(key): key for key in own}),
+        _arrangements(checkpoint.weights, module),
         key=lambda arrangement: sum(not UNREAD.search(key) for key in arrangement[0].keys() ^ own.keys()),
     )
     name = type(module).__name__
@@ -47,22 +56,24 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
     return normalization
 
 
-def _arrangements(weights: Weights, own: dict[str, str]) -> Iterator[tuple[dict[str, Tensor], Normalization | None]]:
-    """The weights under the module's keys: with each prefix removed, and with or without a normaliser's buffers.
+def came_after_a_layer(path: Path, limits: Limits) -> bool:
+    """Whether all keys are those of a later item of an nn.Sequential, such as `1.`, with no constants for the first.
 
-    `own` gives the module's keys by their unwrapped names.
+    In Cohen's files and their like, that first item is a normaliser.
     """
+    weights = read_weights(path, limits).weights
+    shared = os.path.commonprefix([unwrapped(key).split(".")[:-1] for key in weights if not UNREAD.search(key)])
+    return any(part.isdecimal() and int(part[:9]) > 0 for part in shared)
+
+
+def _arrangements(weights: Weights, module: nn.Module) -> Iterator[tuple[dict[str, Tensor], Normalization | None]]:
+    """The weights under the module's keys: with each prefix removed, and with or without a normaliser's buffers."""
+    own = {unwrapped(key): key for key in module.state_dict()}
     read = {key: value for key, value in weights.items() if not UNREAD.search(key) or unwrapped(key) in own}
     if len(set(map(unwrapped, read))) < len(read):
         raise InputError("The checkpoint holds the same keys twice, with and without a wrapper such as `module.`.")
-    for kept, normalization in _with_and_without_normaliser(read, own):
+    # A module with a normaliser of its own must not get the file's as well.
+    normalises = normaliser_keys(dict(module.named_buffers()) | dict(module.named_parameters())) is not None
+    for kept, normalization in [(read, None)] if normalises else [(read, None), without_normaliser(read)]:
         for keys in unprefixed(kept):
             yield {own.get(short, short): kept[key] for key, short in keys.items()}, normalization
-
-
-def _with_and_without_normaliser(
-    weights: Weights, own: dict[str, str]
-) -> Iterator[tuple[Weights, Normalization | None]]:
-    yield weights, None
-    if not any(set(keys.values()) <= own.keys() for keys in unprefixed(weights)):
-        yield without_normaliser(weights)

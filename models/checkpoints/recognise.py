@@ -1,71 +1,91 @@
 """From a state dict to the built-in module whose every key and shape it has."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from smoothcert.errors import InputError, LimitError
 from smoothcert.limits import Limits
-from smoothcert.models import normalization
 from smoothcert.models.architectures import catalog
 from smoothcert.models.checkpoints import layouts
+from smoothcert.models.checkpoints.keys import COUNTER, UNREAD, Weights, unprefixed, unwrapped, without_normaliser
 from smoothcert.models.checkpoints.layouts import Proposal
-from smoothcert.models.network import Network, Normalization
-from smoothcert.models.refusals import needs_export
+from smoothcert.models.checkpoints.torch_file import Checkpoint
+from smoothcert.models.network import NamedBy, Network
+from smoothcert.models.refusals import needs_own_code
 from smoothcert.models.weights import checked
 
-Weights = Mapping[str, Tensor]
-
-_WRAPPERS = ("module", "_orig_mod")
-"""What DataParallel and torch.compile put into keys."""
-_NORMALISER_KEYS = (("mean", "std"), ("means", "sds"), ("means", "stds"), ("mu", "sigma"))
-_COUNTER = "num_batches_tracked"
-_UNREAD = re.compile(rf"{_COUNTER}$|^(criterion|loss|loss_fn)\.(pos_)?weight$")
-"""What a forward pass never reads: batch norm's counter, and the class weights of a Lightning module's loss."""
+_ALIASES = {
+    "imagenet32_resnet110": "cifar_resnet110",
+    "cifar_dncnn": "dncnn",
+    "imagenet_dncnn": "dncnn",
+    "cifar_dncnn_wide": "dncnn-17-128",
+}
+"""What Salman et al. (2019, 2020) write as `arch`, and the built-in architecture that their code builds for it."""
 
 
 class MismatchError(Exception):
     """The weights are not those of this architecture."""
 
 
-def recognise(weights: Weights, architecture: str | None, limits: Limits, arch: str | None = None) -> Network:
-    """The network in a published layout, or in the `architecture` that the user named. `arch` is the file's word."""
+def recognise(checkpoint: Checkpoint, architecture: str | None, limits: Limits) -> Network:
+    """The network in the `architecture` that the user named, or else in the published layout that its keys have."""
     if architecture is not None:
         catalog.role_of(architecture)
-    bare, stated = _without_normaliser({key: value for key, value in weights.items() if not _UNREAD.search(key)})
+    read = {key: value for key, value in checkpoint.weights.items() if not UNREAD.search(key)}
+    bare, stated = without_normaliser(read)
     misses = []
-    for keys in _unprefixed(list(bare)):
+    for keys in unprefixed(bare):
         shapes = {short: tuple(bare[key].shape) for key, short in keys.items()}
-        for proposal in layouts.published(shapes) if architecture is None else layouts.named(architecture, shapes):
+        proposals = (
+            layouts.published(shapes)
+            if architecture is None
+            else layouts.named(architecture, shapes, ordered=checkpoint.ordered)
+        )
+        for proposal in proposals:
             try:
                 network = assemble(proposal, bare, keys, limits)
             except MismatchError as miss:
                 misses.append(f"As {proposal.blueprint.name}, {miss}.")
                 continue
-            if architecture is None:
-                _require_agreement(arch, network.architecture)
-            return replace(network, normalization=stated or network.normalization)
-    wanted = "any published layout that smoothcert knows" if architecture is None else architecture
-    sample = ", ".join(f"{key[:80]} {tuple(value.shape)}" for key, value in list(bare.items())[:4])
-    raise needs_export(
-        " ".join([f"The checkpoint's keys ({sample}, ...) are not those of {wanted}.", *misses[:1]])
-        + " Keys do not reveal activations, strides or padding."
-    )
+            named_by = "user" if architecture else _named_by(network.architecture, read, checkpoint.metadata)
+            return replace(network, normalization=stated or network.normalization, named_by=named_by)
+    raise _unknown(bare, architecture, misses)
 
 
-def _require_agreement(arch: str | None, found: str) -> None:
-    """A variant with other activations or strides has the same keys; the name in the file may give it away."""
+def _named_by(found: str, weights: Weights, metadata: Mapping[str, str]) -> NamedBy:
+    """A variant with other activations or strides has the same keys, so only the very name counts."""
+    arch = metadata.get("arch", "")
+    # Keys with a prefix are those of a layer in a larger module, whose other steps may have no weights.
+    if _ALIASES.get(arch, arch) == found or set(map(unwrapped, weights)) <= {"weight", "bias"}:
+        return "file"
     variants = "gelu|silu|swish|mish|elu|leaky|softplus|tanh|preact|blur"
-    if arch is not None and re.search(rf"(?<![a-z])({variants})", arch.lower()):
-        raise needs_export(f"The checkpoint has the keys of {found}, but calls itself {arch[:100]!r}.")
+    if re.search(rf"(?<![a-z])({variants})", arch.lower()):
+        raise needs_own_code(f"The checkpoint has the keys of {found}, but calls itself {arch[:100]!r}.")
+    return "guess"
+
+
+def _unknown(weights: Weights, architecture: str | None, misses: list[str]) -> InputError:
+    wanted = "any published layout that smoothcert knows" if architecture is None else architecture
+    sample = ", ".join(f"{key[:80]} {tuple(value.shape)}" for key, value in list(weights.items())[:4])
+    only_linear = all(value.dim() == 2 or key.endswith("bias") for key, value in weights.items())
+    return needs_own_code(
+        " ".join([f"The checkpoint's keys ({sample}, ...) are not those of {wanted}.", *misses[:1]])
+        + " Keys do not reveal activations, strides or padding.",
+        "For a classifier of linear layers alone, with ReLU between each two, architecture=mlp is enough."
+        if only_linear and architecture is None
+        else "",
+    )
 
 
 def assemble(proposal: Proposal, weights: Weights, keys: Mapping[str, str], limits: Limits) -> Network:
     """The proposed network with these weights. `keys` gives each one's name without its prefix."""
     plan = proposal.blueprint
+    if proposal.foreign and (foreign := [key for key, short in keys.items() if re.search(proposal.foreign, short)]):
+        raise MismatchError(f"its keys mix two layouts: {foreign[0][:200]} belongs to another")
     try:
         module = catalog.outline(plan, limits)
     except LimitError:
@@ -89,7 +109,7 @@ def fill(module: nn.Module, weights: Weights, sources: Mapping[str, str]) -> Non
     """Give a module on the meta device its weights, strictly. `sources` maps its keys to those of `weights`."""
     wanted = module.state_dict()
     biases = {key for key in wanted if key == "fc1.bias" and len(wanted) == 2}  # nn.Linear(bias=False)
-    optional = {key for key in wanted if key.endswith(_COUNTER)} | biases
+    optional = {key for key in wanted if key.endswith(COUNTER)} | biases
     if missing := [key for key in wanted if key not in sources and key not in optional]:
         raise MismatchError(f"it lacks {missing[0]}")
     if extra := [source for key, source in sources.items() if key not in wanted]:
@@ -112,24 +132,3 @@ def fill(module: nn.Module, weights: Weights, sources: Mapping[str, str]) -> Non
         owner = module.get_submodule(path)
         setattr(owner, name, nn.Parameter(value, False) if isinstance(getattr(owner, name), nn.Parameter) else value)
     module.eval()
-
-
-def _unprefixed(keys: list[str]) -> Iterator[dict[str, str]]:
-    """The keys without their wrappers' names, then with one more shared part removed each time."""
-    parts = {key: [part for part in key.split(".") if part not in _WRAPPERS] for key in keys}
-    for depth in range(8):
-        yield {key: ".".join(path[depth:]) for key, path in parts.items()}
-        if len({tuple(path[: depth + 1]) for path in parts.values()}) != 1:
-            return
-
-
-def _without_normaliser(weights: Weights) -> tuple[Weights, Normalization | None]:
-    """Some models keep their normaliser's constants as buffers."""
-    for mean_name, std_name in _NORMALISER_KEYS:
-        for key, mean in weights.items():
-            std_key = key.removesuffix(mean_name) + std_name
-            if key.rpartition(".")[2] == mean_name and std_key in weights and mean.numel() <= 4:
-                values = (checked(name, weights[name]).flatten()[:5].tolist() for name in (key, std_key))
-                rest = {name: value for name, value in weights.items() if name not in (key, std_key)}
-                return rest, normalization.constants(next(values), next(values), "file")
-    return weights, None

@@ -46,6 +46,8 @@ class Checkpoint:
     weights: dict[str, Tensor]
     metadata: dict[str, str]
     """The text saved beside them, such as the `arch` of Cohen's checkpoints."""
+    ordered: bool
+    """Whether the keys are still in the module's order. safetensors sorts them."""
 
 
 def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits) -> Checkpoint:
@@ -158,4 +160,7 @@ def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits) -> Che
         key, dtype = _storage(reference)
         view = reference.arguments[5:6]  # Before torch 0.4, a storage could be a part of another.
         weights[name] = strided(storage(key), dtype, size, stride, offset + (view[0][1] if any(view) else 0))
-    return Checkpoint(weights, {key: value for key, value in _entries(saved).items() if isinstance(value, str)})
+    metadata = {key: value for key, value in _entries(saved).items() if isinstance(value, str)}
+    # A module lists each weight before its bias, so these keys were sorted on their way here.
+    resorted = list(weights) == sorted(weights) and any(key.endswith("bias") for key in weights)
+    return Checkpoint(weights, metadata, ordered=not resorted)

@@ -23,7 +23,7 @@ from smoothcert.models.network import Network, Normalization, Resize
 from smoothcert.schemas.train import Recipe, TrainRequest
 from smoothcert.theory.noise import make_noise
 from smoothcert.worker.context import Context
-from smoothcert.worker.fitting import fitted_to
+from smoothcert.worker.fitting import fit, fitted_to
 from smoothcert.worker.units import check_units
 
 LATENT = 100
@@ -84,6 +84,8 @@ def set_up(request: TrainRequest, context: Context) -> Setup:
     start = _starting_model(request, context)
     resize = Resize((request.size[0], request.size[1])) if request.size else start.resize if start else None
     data = _fitted(context.resources.dataset(request.dataset), resize, start, request, "dataset")
+    if start and start.role == "classifier":
+        data, start, _ = fit(data, replace(start, resize=resize))
     if data.info.guessed_split in ("test", "validation"):
         raise InputError(
             f"The dataset's file has several parts, and its {data.info.guessed_split} part was read. Upload it with "
@@ -96,7 +98,7 @@ def set_up(request: TrainRequest, context: Context) -> Setup:
     others = data
     if request.validation:
         others = _fitted(context.resources.dataset(request.validation), resize, start, request, "validation")
-        check_units(others, None, request.value_range, network)
+        check_units(others, None, request.value_range, network, field="validation")
         kept = np.arange(len(others))
         if others.shape != data.shape:
             raise InputError(f"The validation inputs have shape {others.shape}, not {data.shape}.", field="validation")
@@ -153,7 +155,7 @@ def _fitted(data: Dataset, resize: Resize | None, start: Network | None, request
     if start:
         data = fitted_to(data, replace(start, resize=resize))
     elif resize:
-        data = data.fitted(resize.size)
+        data = data.resized(resize)
     if data.info.shape is None:
         raise InputError("The images are of mixed sizes. Give `size`, such as [32, 32].", field="size")
     if request.size and list(data.shape[1:]) != request.size:
