@@ -2,17 +2,26 @@
 
 import io
 import warnings
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from smoothcert.errors import InputError
-from smoothcert.models.load import from_module
-from smoothcert.models.network import Role
+from smoothcert.limits import Limits
+from smoothcert.models.engine.checks import agrees, varied
+from smoothcert.models.feeding import bare_module
+from smoothcert.models.load import from_module, load_network
+from smoothcert.models.network import Network, Normalization, Role
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.probing import trial_inputs
 from smoothcert.models.refusals import first_line
+from smoothcert.models.shapes import Shape
+
+_IN_PROCESS = "Run it in this process instead: without --url, or with smoothcert.certify(model, x, y, sigma=...)."
 
 
 class Batch(Protocol):
@@ -20,29 +29,76 @@ class Batch(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-def export_module(module: nn.Module, example: Batch, role: Role = "classifier") -> bytes:
-    """The module in evaluation mode, for inputs like those in the batch `example`, a tensor or an array.
-
-    Only the example's shape is used. The file holds none of its values, and no line or path of the module's source.
-    """
-    shape = tuple(example.shape[1:])
-    if not shape:
+def input_shape_of(example: Batch) -> Shape:
+    if len(example.shape) < 2:
         raise InputError(f"The example must be a batch of inputs, (N, ...), and has shape {tuple(example.shape)}.")
-    options = LoadOptions(role=role, normalize="none")
-    function = from_module(module, options, shape if role == "generator" else None).function(shape)
+    return tuple(example.shape[1:])
+
+
+def export_module(module: nn.Module, example: Batch, role: Role = "classifier") -> bytes:
+    """The module in evaluation mode, for inputs like those in the batch `example`, of which only the shape is used."""
+    shape = input_shape_of(example)
+    return export_network(from_module(module, LoadOptions(role=role), shape if role == "generator" else None), shape)
+
+
+def export_network(
+    network: Network, shape: Shape, *, recorded: bool = True, single: bool = False, limits: Limits | None = None
+) -> bytes:
+    """The network's module for inputs given in `shape`, once the file has been read back and found to agree with it.
+
+    The normaliser and a lone score's threshold stay outside, as options of the upload. The file holds no line or
+    path of the module's source. `recorded` and `single` are as for `bare_module`.
+    """
+    module, shape = _bare(network, shape, recorded=recorded, single=single)
+    data = _recorded(module, shape, network.architecture)
+    with TemporaryDirectory(prefix="smoothcert-") as folder:
+        (path := Path(folder, "model.pt2")).write_bytes(data)
+        try:
+            graph, _ = _bare(load_network(path, LoadOptions(role=network.role), limits), shape)
+        except InputError as error:
+            raise type(error)(f"A service could not run {network.architecture}: {error} {_IN_PROCESS}") from error
+        x = varied(trial_inputs(shape, 2, normal=network.role == "generator"))
+        with torch.no_grad():
+            same = all(_alike(graph(batch.clone()), module(batch.clone())) for batch in (x, x[:3]))
+    if not same:
+        raise InputError(
+            f"The exported graph of {network.architecture} gives other outputs than the module does, so it was not "
+            "sent. Look for state that it keeps from call to call, for Python's own random numbers, and for steps "
+            "that depend on the size of the batch or on being exported."
+        )
+    return data
+
+
+def made_shape(generator: Network) -> Shape:
+    """Of one image that the generator gives."""
+    latent = generator.input_shape or ()
+    with torch.no_grad():
+        return tuple(generator.function(latent)(trial_inputs(latent, 2)).shape[1:])
+
+
+def _bare(network: Network, shape: Shape, **form: bool) -> tuple[nn.Module, Shape]:
+    network = replace(network, normalization=Normalization())
+    return (network.function(shape), shape) if network.role == "generator" else bare_module(network, shape, **form)
+
+
+def _recorded(module: nn.Module, shape: Shape, name: str) -> bytes:
     file = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):
             batch = ({0: torch.export.Dim.AUTO},)
-            program = torch.export.export(function, (trial_inputs(shape, 2),), dynamic_shapes=batch)
+            program = torch.export.export(module, (trial_inputs(shape, 2),), dynamic_shapes=batch)
             for part in program.graph_module.modules():
                 for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
                     node.meta.pop("stack_trace", None)
                     node.meta.pop("from_node", None)
             torch.export.save(program, file)
     except Exception as error:  # Exporting runs the caller's own `forward`, which may raise anything.
-        raise InputError(
-            f"torch.export cannot record this {type(module).__name__}: {first_line(error)} "
-            "Run it in this process instead, with smoothcert.certify(model, x, y, sigma=...)."
-        ) from error
+        raise InputError(f"torch.export cannot record {name}: {first_line(error)} {_IN_PROCESS}") from error
     return file.getvalue()
+
+
+def _alike(found: Tensor, due: Tensor) -> bool:
+    """Where the module itself gives no number, as outside its domain, the graph must give none either."""
+    if found.shape != due.shape or not torch.equal(finite := due.isfinite(), found.isfinite()):
+        return False
+    return agrees(found.where(finite, 0), due.where(finite, 0))

@@ -94,10 +94,17 @@ def _type_of(annotation: Any) -> click.ParamType[Any]:
         return Entry(annotation)
     if get_origin(annotation) is list and get_origin(item := _bare(get_args(annotation)[0])) is not list:
         return Several(_type_of(item))
-    return click.STRING if annotation is str else Json()
+    return click.STRING if str in (annotation, *get_args(annotation)) and get_origin(annotation) is not dict else Json()
 
 
-def _flag(name: str) -> str:
+def field_value(schema: type[BaseModel], field: str, text: str) -> Any:
+    """`text` as the field's own option would read it. For an unknown field it is left for the schema to refuse."""
+    if field not in schema.model_fields:
+        return text
+    return _type_of(_bare(schema.model_fields[field].annotation)).convert(text, None, None)
+
+
+def flag_for(name: str) -> str:
     return "--" + name.replace(_NESTED, "-").replace("_", "-")
 
 
@@ -112,12 +119,14 @@ class FieldOption(click.Option):
         self._schema, self._field = schema, field
         declared = schema.model_fields[field]
         if (annotation := _bare(declared.annotation)) is bool:
-            flags = f"{_flag(name)}/{_flag('no_' + name)}" if declared.default else _flag(name)
+            flags = f"{flag_for(name)}/{flag_for('no_' + name)}" if declared.default else flag_for(name)
             super().__init__([flags, name], is_flag=True, default=None)
             return
         kind = _type_of(annotation)
         several: dict[str, Any] = {"multiple": True, "callback": _joined} if isinstance(kind, Several) else {}
-        super().__init__([*map(_flag, (*aliases, name)), name], type=kind, required=declared.is_required(), **several)
+        super().__init__(
+            [*map(flag_for, (*aliases, name)), name], type=kind, required=declared.is_required(), **several
+        )
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         self.help = " ".join((description(self._schema, self._field) or "").split())

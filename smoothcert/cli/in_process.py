@@ -2,44 +2,42 @@
 
 import os
 import re
+from collections.abc import Callable
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import RootModel
 
 from smoothcert.cli.results import Outputs, deliver, remark
 from smoothcert.client.bars import bar
-from smoothcert.client.drafts import Cited, draft, local_path, stored_id
-from smoothcert.errors import InputError
+from smoothcert.client.drafts import Cited, Draft, answered, draft, local_path, stored_id
+from smoothcert.client.own_class import with_class
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.limits import Limits
 from smoothcert.schemas.faults import parse
+
+if TYPE_CHECKING:
+    from smoothcert.library import Outcome
 
 _LIMITS_PREFIX = "SMOOTHCERT_LIMITS__"
 
 
 def run_here(
-    kind: str, fields: dict[str, Any], outputs: Outputs, output: Path | None, device: str | None, progress: bool | None
+    kind: str,
+    fields: dict[str, Any],
+    outputs: Outputs,
+    output: Path | None,
+    device: str | None,
+    progress: bool | None,
+    ask: Callable[[UnstatedError], Reading] | None = None,
 ) -> None:
     job = draft(kind, fields)
     if device and not re.fullmatch("cpu|cuda(:[0-9]{1,2})?", device):
         raise InputError("Give cpu, cuda or cuda:N.", field="device")
-    files = {cited.citation.id: _path(cited) for cited in job.cited}
+    paths = {cited.citation.id: _path(cited) for cited in job.cited}
     job.request.check()
-    with bar(kind, progress) as advance:  # torch takes seconds to import, so every quick refusal comes first.
-        import torch
-
-        from smoothcert.datasets.options import DataOptions
-        from smoothcert.library import run
-        from smoothcert.models.load import LoadOptions
-
-        if device and device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-            raise InputError(f"torch finds {torch.cuda.device_count()} CUDA devices here.", field="device")
-        options = {
-            cited.citation.id: (DataOptions if cited.citation.role == "dataset" else LoadOptions)(**_frozen(cited))
-            for cited in job.cited
-        }
-        outcome = run(job.request, files, advance, options=options, device=device, limits=_limits())
+    outcome = answered(job, lambda job: _run(job, paths, device, progress), ask)
     try:
         for network in outcome.models.values():
             from smoothcert.models.save import to_safetensors
@@ -53,6 +51,24 @@ def run_here(
         remark(f"The job made {len(outcome.files):,} files. To keep them, run it with --files FOLDER and this seed.")
 
 
+def _run(job: Draft, paths: dict[str, Path], device: str | None, progress: bool | None) -> "Outcome[Any, Any]":
+    with bar(job.request.kind, progress) as advance:  # torch takes seconds to import, so quick refusals come first.
+        import torch
+
+        from smoothcert.datasets.options import DataOptions
+        from smoothcert.library import run
+        from smoothcert.models.load import LoadOptions
+
+        if device and device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+            raise InputError(f"torch finds {torch.cuda.device_count()} CUDA devices here.", field="device")
+        files, options = {}, {}
+        for cited in job.cited:
+            _, id, role = cited.citation
+            files[id], stated = with_class(paths[id], cited.options)
+            options[id] = (DataOptions if role == "dataset" else LoadOptions)(**_frozen(stated))
+        return run(job.request, files, advance, options=options, device=device, limits=_limits())
+
+
 def _path(cited: Cited) -> Path:
     field, _, role = cited.citation
     if stored_id(cited.source):
@@ -60,8 +76,8 @@ def _path(cited: Cited) -> Path:
     return local_path(cited.source, field, model=role not in ("dataset", "job"))
 
 
-def _frozen(cited: Cited) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in cited.options.items()}
+def _frozen(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
 
 
 def _limits() -> Limits:

@@ -1,8 +1,11 @@
 """`smoothcert jobs`."""
 
+from functools import partial
+
 import click
 
 from smoothcert.cli.options import json_option, service_required
+from smoothcert.cli.questions import offering_confirmation
 from smoothcert.cli.results import Outputs, deliver, output_options
 from smoothcert.cli.stored import collection_group
 from smoothcert.cli.tables import show, show_list
@@ -13,6 +16,12 @@ from smoothcert.schemas.jobs import JobSummary
 def _line(job: JobSummary) -> dict[str, object]:
     progress = {"done": int(job.progress.done), "total": job.progress.total}
     return {"id": job.id, "kind": job.kind, "status": job.status, **progress, "created_at": job.created_at}
+
+
+def _cited_id(job: JobSummary, field: str | None) -> str:
+    """`field` is such as model, or models.1."""
+    name, _, position = (field or "model").partition(".")
+    return str(job.request[name][int(position)] if position else job.request.get(name))
 
 
 command = collection_group("jobs", "List, read, cancel and delete jobs.", _line)
@@ -26,12 +35,13 @@ command = collection_group("jobs", "List, read, cancel and delete jobs.", _line)
 def get(id: str, wait: bool, outputs: Outputs, service: Client) -> None:
     """A job's result, or how far it is. With --json and without --rows, the whole job as the API gives it."""
     job = service.jobs.wait(id) if wait else service.jobs.get(id)
-    if outputs == Outputs(outputs.as_json) and (outputs.as_json or job.result is None):
-        show(job, outputs.as_json)
-        if wait:
-            Finished(service.jobs, job)
-    else:
-        deliver(Finished(service.jobs, job), outputs)
+    with offering_confirmation(partial(_cited_id, job), service.url):
+        if outputs == Outputs(outputs.as_json) and (outputs.as_json or job.result is None):
+            show(job, outputs.as_json)
+            if wait:
+                Finished(service.jobs, job)
+        else:
+            deliver(Finished(service.jobs, job), outputs)
 
 
 @command.command()

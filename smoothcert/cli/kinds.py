@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from smoothcert.cli.fields import FieldOption, SchemaCommand, given_fields, options_for
+from smoothcert.cli.fields import FieldOption, SchemaCommand, field_value, given_fields, options_for
 from smoothcert.cli.options import Output, service_options
+from smoothcert.cli.questions import JobQuestions, offering_flags, on_terminal
 from smoothcert.cli.results import Outputs, deliver, output_options, remark
 from smoothcert.cli.tables import show
-from smoothcert.client.drafts import citing_fields, upload_options
+from smoothcert.client.drafts import citing_fields, options_schema, upload_options
 from smoothcert.report.tsv import log_header
 from smoothcert.schemas.base import JobRequest
 from smoothcert.schemas.jobs import Job
@@ -52,8 +53,11 @@ def _file_options(settings: tuple[str, ...]) -> dict[str, dict[str, Any]]:
         field, _, name = target.replace("-", "_").rpartition(".")
         if not (field and name and value):
             raise click.BadParameter("give it as second_model.normalize=cifar10.", param_hint="--file-option")
-        listed = name in ("mean", "std", "shape", "classes", "ignore")
-        options.setdefault(field, {})[name] = value.split(",") if listed else value
+        schema = options_schema("dataset" if field in ("dataset", "validation") else "model")
+        try:
+            options.setdefault(field, {})[name] = field_value(schema, name, value)
+        except click.BadParameter as error:
+            raise click.BadParameter(error.message, param_hint=f"--file-option {target}") from None
     return options
 
 
@@ -88,7 +92,7 @@ def command_for(kind: str) -> click.Command:
         "--file-option",
         multiple=True,
         metavar="FIELD.OPTION=VALUE",
-        help="An option for one file alone, such as second_model.normalize=cifar10 or denoiser.precision=float16.",
+        help="An option for one file alone, such as second_model.normalize=cifar10 or denoiser.model_class=net.py:Net.",
     )
     @click.option("--output", type=Output(), hidden=not makes_model, help="Write the new model here, as safetensors.")
     @output_options
@@ -125,17 +129,20 @@ def command_for(kind: str) -> click.Command:
         ):
             if wrong:
                 raise click.UsageError(cause)
-        if service is None:
-            from smoothcert.cli.in_process import run_here
+        questions = JobQuestions(kind, fields)
+        ask = questions.ask if on_terminal() and not outputs.as_json else None
+        with offering_flags(questions.flags):
+            if service is None:
+                from smoothcert.cli.in_process import run_here
 
-            run_here(kind, fields, outputs, output, device, progress)
-        elif detach:
-            job = service.submit(kind, **fields)
-            show(job, True) if outputs.as_json else click.echo(job.id)
-        else:
-            finished = service.run(kind, on_queued=_announce, **fields)
-            deliver(finished, outputs)
-            if output and not fields.get("dry_run"):
-                remark(f"The model is in {service.models.download(finished.result.model, output)}.")
+                run_here(kind, fields, outputs, output, device, progress, ask)
+            elif detach:
+                job = service.submit(kind, **fields)
+                show(job, True) if outputs.as_json else click.echo(job.id)
+            else:
+                finished = service.run(kind, on_queued=_announce, on_unstated=ask, **fields)
+                deliver(finished, outputs)
+                if output and not fields.get("dry_run"):
+                    remark(f"The model is in {service.models.download(finished.result.model, output)}.")
 
     return command

@@ -23,8 +23,8 @@ SECTIONS = {
     },
     "What a service holds": {
         "jobs": "List, read, cancel and delete jobs.",
-        "models": "Upload, list, download and delete models.",
-        "datasets": "Upload, list and delete datasets.",
+        "models": "Upload, confirm, list, download and delete models.",
+        "datasets": "Upload, confirm, list and delete datasets.",
         "status": "Readiness, workers and limits.",
     },
     "Running a service": {

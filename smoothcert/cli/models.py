@@ -7,9 +7,14 @@ import click
 from smoothcert.cli.options import Output, service_required
 from smoothcert.cli.stored import upload_group
 from smoothcert.client import Client
-from smoothcert.schemas.uploads import ModelOptions
+from smoothcert.client.own_class import LocalModelOptions
 
-command = upload_group("models", "Upload, list, download and delete models.", ModelOptions, ("role", "architecture"))
+command = upload_group(
+    "models",
+    "Upload, confirm, list, download and delete models.",
+    LocalModelOptions,
+    ("role", "architecture", "named_by"),
+)
 
 
 @command.command()

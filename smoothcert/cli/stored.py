@@ -8,9 +8,13 @@ import click
 
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import json_option, service_required
+from smoothcert.cli.questions import offering_confirmation, offering_flags, plain_flags
 from smoothcert.cli.tables import show, show_list
 from smoothcert.client import Client
+from smoothcert.client.own_class import CLASS_OPTIONS
 from smoothcert.schemas.uploads import UploadOptions
+
+_wait_option = click.option("--wait", is_flag=True, help="Until a worker has inspected it, and fail if it is invalid.")
 
 
 def collection_group(name: str, summary: str, line: Callable[[Any], dict[str, Any]]) -> click.Group:
@@ -36,7 +40,7 @@ def collection_group(name: str, summary: str, line: Callable[[Any], dict[str, An
 
 
 def upload_group(name: str, summary: str, options: type[UploadOptions], findings: tuple[str, ...]) -> click.Group:
-    """With `upload` and `get` too. `findings` are the fields of an upload's `info` that its line shows."""
+    """With `upload`, `confirm` and `get` too. `findings` are the fields of an upload's `info` that its line shows."""
 
     def line(upload: Any) -> dict[str, Any]:
         own = {field: getattr(upload, field) for field in ("id", "name", "status", "size", "created_at")}
@@ -44,17 +48,33 @@ def upload_group(name: str, summary: str, options: type[UploadOptions], findings
 
     group = collection_group(name, summary, line)
 
+    def announce(uploaded: Any, wait: bool, as_json: bool, service: Client) -> None:
+        if wait:
+            with offering_confirmation(lambda field: uploaded.id, service.url):
+                uploaded = getattr(service, name).wait(uploaded.id)
+        show(uploaded, True) if as_json else click.echo(uploaded.id)
+
     @group.command(cls=SchemaCommand, params=[*options_for(options)])
     @click.argument("source")
-    @click.option("--wait", is_flag=True, help="Until a worker has inspected it, and fail if it is invalid.")
+    @_wait_option
     @json_option
     @service_required
     def upload(source: str, wait: bool, as_json: bool, service: Client, **values: Any) -> None:
         """Upload a file or a folder, unless the service has it, and print its id."""
-        uploaded = getattr(service, f"upload_{name[:-1]}")(source, **given_fields(values))
-        if wait:
-            uploaded = getattr(service, name).wait(uploaded.id)
-        show(uploaded, True) if as_json else click.echo(uploaded.id)
+        with offering_flags(lambda field, options: plain_flags(options)):
+            uploaded = getattr(service, f"upload_{name[:-1]}")(source, **given_fields(values))
+        announce(uploaded, wait, as_json, service)
+
+    @group.command(cls=SchemaCommand, params=[*options_for(options, without=tuple(CLASS_OPTIONS))])
+    @click.argument("id")
+    @_wait_option
+    @json_option
+    @service_required
+    def confirm(id: str, wait: bool, as_json: bool, service: Client, **values: Any) -> None:
+        """State how a stored file is read, without sending it again, and print the id that it has when read so."""
+        if not (stated := given_fields(values)):
+            raise click.UsageError("Give the options to confirm.")
+        announce(getattr(service, name).confirm(id, **stated), wait, as_json, service)
 
     @group.command()
     @click.argument("id")

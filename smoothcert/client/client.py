@@ -5,16 +5,17 @@ import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import RootModel
 
-from smoothcert.client.drafts import Cited, Draft, draft, stored_id
+from smoothcert.client.drafts import Cited, Draft, answered, draft, stored_id
 from smoothcert.client.finished import Finished
-from smoothcert.client.packing import pack_dataset, pack_model
+from smoothcert.client.own_class import CLASS_OPTIONS, LocalModelOptions, with_class
+from smoothcert.client.packing import Given, given_like, network_of, pack_dataset, pack_model, pack_network
 from smoothcert.client.resources import Jobs, Models, Uploads, read_limits
 from smoothcert.client.transport import Transport
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import JobRequest
 from smoothcert.schemas.faults import parse
@@ -37,11 +38,19 @@ if TYPE_CHECKING:
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
+class _Sent(NamedTuple):
+    """The upload that an earlier attempt at the same job made of a file, and the options that it had then."""
+
+    id: str
+    options: dict[str, Any]
+
+
 class Client:
     """A smoothcert service. `url` and `key` default to SMOOTHCERT_URL and SMOOTHCERT_KEY.
 
     Wherever a job takes a model, give a path, a hub name, an `nn.Module`, an upload or its id. For a dataset, give
     a path, inputs, `(inputs, labels)`, an upload or its id. What the service already has is not sent again.
+    A checkpoint of your own network takes `model_class` and `model_args`.
 
     `progress` shows bars; by default on a terminal only. A call outlasts `patience` seconds of the service's absence.
     """
@@ -66,11 +75,25 @@ class Client:
         self._transport.http.close()
 
     def upload_model(self, model: Any, *, example: Any = None, **options: Any) -> ModelUpload:
-        """`options` are those of ModelOptions. A module is exported by running it on `example`, a batch of inputs."""
-        chosen = parse(ModelOptions, options)
+        """`options` are those of ModelOptions, and `model_class`, `model_args` and `input_shape`.
+
+        A module, or a checkpoint with its class, is exported for inputs like those in the batch `example`.
+        """
+        return self._upload_model(model, options, lambda: None if example is None else given_like(example))
+
+    def _upload_model(self, model: Any, options: dict[str, Any], given: Callable[[], Given | None]) -> ModelUpload:
+        source, chosen = _model_and_options(model, options)
         with TemporaryDirectory(prefix="smoothcert-") as scratch:
-            path, name = pack_model(model, example, chosen.role or "classifier", Path(scratch))
-            return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}))
+            if isinstance(source, str | os.PathLike):
+                path, name = pack_model(source, Path(scratch))
+            else:
+                limits, inputs = self.limits(), given()
+                network = network_of(source, chosen, limits, inputs)
+                path, chosen = pack_network(network, inputs, chosen, limits, Path(scratch))
+                name = type(source).__name__ if source is model else source.name
+            # Only its name tells a reader which checkpoint and class an exported graph came from.
+            named = source is not model
+            return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named)
 
     def upload_dataset(self, x: Any, y: Any = None, **options: Any) -> DatasetUpload:
         """`x` is a file, a folder, or inputs with the labels `y`. `options` are those of DatasetOptions."""
@@ -81,13 +104,25 @@ class Client:
 
     def submit(self, kind: str, *, idempotency_key: str | None = None, **fields: Any) -> Job:
         """Upload what `fields` name, and queue the job. Upload options such as `normalize` may be among them."""
-        return self.jobs.submit(self._resolve(draft(kind, fields)), idempotency_key=idempotency_key)
+        return self.jobs.submit(self._resolve(draft(kind, fields), {}), idempotency_key=idempotency_key)
 
     def run(
-        self, kind: str, *, on_queued: Callable[[Job], None] = lambda job: None, **fields: Any
+        self,
+        kind: str,
+        *,
+        on_queued: Callable[[Job], None] = lambda job: None,
+        on_unstated: Callable[[UnstatedError], Reading] | None = None,
+        **fields: Any,
     ) -> Finished[Any, Any]:
-        """Submit a job and wait for it. A failed job raises its error, and Ctrl-C cancels the job."""
-        request, key = self._resolve(draft(kind, fields)), secrets.token_hex(16)
+        """Submit a job and wait for it. A failed job raises its error, and Ctrl-C cancels the job.
+
+        Where a file can be read in several ways, `on_unstated` may give one of the error's readings to go on with.
+        """
+        sent: dict[str, _Sent] = {}
+        return answered(draft(kind, fields), lambda job: self._finish(self._resolve(job, sent), on_queued), on_unstated)
+
+    def _finish(self, request: JobRequest, on_queued: Callable[[Job], None]) -> Finished[Any, Any]:
+        key = secrets.token_hex(16)
         try:
             on_queued(job := self.jobs.submit(request, idempotency_key=key))
             return Finished(self.jobs, self.jobs.wait(job.id))
@@ -97,36 +132,59 @@ class Client:
             interrupt.add_note(f"The job {job.id} is {job.status}. Its finished rows are kept.")
             raise
 
-    def _resolve(self, job: Draft) -> JobRequest:
-        ids: dict[str, str] = {}
+    def _resolve(self, job: Draft, sent: dict[str, _Sent]) -> JobRequest:
+        """Datasets go first, since a module is exported for their shape. `sent` is kept from attempt to attempt."""
         for cited in sorted(job.cited, key=lambda cited: cited.citation.role != "dataset"):
-            ids[cited.citation.id] = self._id_of(cited, job.request, ids.get("dataset"))
-        return job.resolved(ids)
+            field, placeholder, _ = cited.citation
+            earlier = None if _is_exported(cited) else sent.get(placeholder)
+            if earlier and earlier.options == cited.options:
+                continue
+            try:
+                id = self._id_of(cited, earlier.id if earlier else stored_id(cited.source), job, sent)
+            except UnstatedError as error:
+                error.field = error.field if error.field == "dataset" else field
+                raise
+            sent[placeholder] = _Sent(id, cited.options)
+        return job.resolved({placeholder: upload.id for placeholder, upload in sent.items()})
 
-    def _id_of(self, cited: Cited, request: JobRequest, dataset: str | None) -> str:
+    def _id_of(self, cited: Cited, stored: str | None, job: Draft, sent: dict[str, _Sent]) -> str:
         field, _, role = cited.citation
-        if id := stored_id(cited.source):
-            for option in cited.options:
-                raise InputError(f"{id} is already uploaded, with its own {option}. Give the file.", field=option)
-            return id
+        if stored:
+            for option in CLASS_OPTIONS & cited.options.keys():
+                raise InputError(f"{option} needs the checkpoint's file, and {stored} is an id.", field=option)
+            uploads = self.datasets if role == "dataset" else self.models
+            return uploads.confirm(stored, **cited.options).id if cited.options else stored
         if role == "job":
             raise InputError(f"On a service, {field} must be the id of one of its jobs.", field=field)
         if role == "dataset":
             return self.upload_dataset(cited.source, **cited.options).id
-        exported = hasattr(cited.source, "state_dict") and role != "generator"
-        example = self._example(request, dataset) if exported else None
-        return self.upload_model(cited.source, example=example, **cited.options | {"role": role}).id
+        options = cited.options | {"role": role}
+        return self._upload_model(
+            cited.source, options, lambda: None if role == "generator" else self._given(job, sent)
+        ).id
 
-    def _example(self, request: JobRequest, dataset: str | None) -> Any:
-        """A batch of the shape that the job will give its model, if that is known."""
-        import numpy as np
+    def _given(self, job: Draft, sent: dict[str, _Sent]) -> Given | None:
+        """What the job will give its classifiers and its denoiser, if that is known here."""
+        info: Any = None
+        if inline := getattr(job.request, "inputs", None):
+            from smoothcert.datasets.arrays import from_arrays
 
-        from smoothcert.datasets.arrays import from_arrays
+            info = from_arrays(inline).info
+        elif "dataset" in sent:
+            try:
+                info = self.datasets.wait(sent["dataset"].id).info
+            except UnstatedError as error:
+                error.field = "dataset"
+                raise
+        elif (generator := job.file("generator")) and not stored_id(generator.source):
+            from smoothcert.models.export import made_shape
 
-        if inline := getattr(request, "inputs", None):
-            return np.zeros((2, *from_arrays(inline).shape))
-        info = self.datasets.wait(dataset).info if dataset else None
-        return np.zeros((2, *info.shape)) if info and info.shape else None
+            source, options = _model_and_options(generator.source, generator.options | {"role": "generator"})
+            return Given(made_shape(network_of(source, options, self.limits())))
+        if info is None or info.shape is None:
+            return None
+        recorded = info.given_shape is not None or info.format == "images"
+        return Given(tuple(info.given_shape or info.shape), recorded, info.single)
 
     def certify(
         self, model: Any, x: Any, y: Any = None, *, sigma: float, **fields: Any
@@ -212,6 +270,16 @@ class Client:
     def metrics(self) -> str:
         """In Prometheus's text format."""
         return self._transport.send("GET", "/metrics").decode()
+
+
+def _is_exported(cited: Cited) -> bool:
+    return "model_class" in cited.options or hasattr(cited.source, "state_dict")
+
+
+def _model_and_options(model: Any, options: dict[str, Any]) -> tuple[Any, ModelOptions]:
+    checked = parse(LocalModelOptions, options)
+    source, rest = with_class(model, {name: getattr(checked, name) for name in options})
+    return source, parse(ModelOptions, rest)
 
 
 def _with_labels(x: Any, y: Any) -> Any:

@@ -3,17 +3,20 @@
 import inspect
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
-from smoothcert.errors import InputError
+from smoothcert.client.own_class import CLASS_OPTIONS, LocalModelOptions
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.schemas.base import Citation, Id, JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.kinds import KINDS
-from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
+from smoothcert.schemas.uploads import DatasetOptions, UploadOptions
+
+T = TypeVar("T")
 
 _STORED_ID = re.compile(r"(model|dataset|job)_[0-9a-z]{8,}")
 _HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+(@[\w./-]+)?")
@@ -44,7 +47,8 @@ def citing_fields(schema: type[JobRequest]) -> dict[str, bool]:
 def upload_options(schema: type[JobRequest]) -> dict[str, UploadOption]:
     """The upload options that may stand beside this request's fields. One whose name is taken gets a prefix."""
     citing = citing_fields(schema)
-    offered: dict[str, type[UploadOptions]] = {"model": ModelOptions} if citing.keys() & {"model", "generator"} else {}
+    offered: dict[str, type[UploadOptions]] = {}
+    offered |= {"model": LocalModelOptions} if citing.keys() & {"model", "generator"} else {}
     offered |= {"data": DatasetOptions} if "dataset" in citing else {}
     return {
         f"{prefix}_{field}" if field in schema.model_fields else field: UploadOption(options, field)
@@ -80,12 +84,57 @@ class Draft:
         }
         return self.request.model_copy(update=fields)
 
+    def file(self, field: str | None) -> Cited | None:
+        """The model or the dataset that this field of the request names."""
+        return next((one for one in self.cited if one.citation.field == field and one.citation.role != "job"), None)
+
+    def stating(self, file: Cited, options: Mapping[str, Any]) -> "Draft":
+        """With these options laid over those of one file."""
+        stated = replace(file, options=_checked(file.citation, overlaid(file.options, options)))
+        return Draft(self.request, [stated if one is file else one for one in self.cited])
+
+    def takers(self, role: str) -> list[Citation]:
+        """The files of a role that get the options which stand among the job's fields."""
+        return [one for one in _takers(self.request.citations()) if one.role == role]
+
+
+def answered(job: Draft, attempt: Callable[[Draft], T], ask: Callable[[UnstatedError], Reading] | None) -> T:
+    """Attempt the job, and each time that a file of it is in doubt, again with the reading that `ask` gives."""
+    while True:
+        try:
+            return attempt(job)
+        except UnstatedError as error:
+            if ask is None or not error.readings or (file := job.file(error.field)) is None:
+                raise
+            job = job.stating(file, ask(error).options)
+
+
+def overlaid(options: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """`newer` wins, and its normaliser replaces the whole of the older one."""
+    normaliser = {"normalize", "mean", "std"}
+    replaced = normaliser if newer.keys() & normaliser else ()
+    return {name: value for name, value in options.items() if name not in replaced} | dict(newer)
+
+
+def options_schema(role: str) -> type[UploadOptions]:
+    return DatasetOptions if role == "dataset" else LocalModelOptions
+
+
+def _takers(citations: list[Citation]) -> list[Citation]:
+    main_role = "classifier" if any(cited.role == "classifier" for cited in citations) else "generator"
+    return [cited for cited in citations if cited.role in ("dataset", main_role)]
+
+
+def _checked(cited: Citation, options: Mapping[str, Any]) -> dict[str, Any]:
+    parsed = parse(options_schema(cited.role), options) if options else None
+    return {name: getattr(parsed, name) for name in options}
+
 
 def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     """Check `fields` before anything is loaded or sent.
 
-    Upload options among them go to the classifiers (else the generator) and the datasets. `file_options` holds
-    options for one file, by its field.
+    Upload options among them go to the classifiers (else the generator) and the datasets; but a second
+    model is not given the first one's class. `file_options` holds options for one file, by its field.
     """
     if kind not in KINDS:
         raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
@@ -103,26 +152,26 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     request = parse(schema, {name: _plain(value) for name, value in fields.items()} | {"kind": kind})
 
     citations = request.citations()
-    main_role = "classifier" if any(cited.role == "classifier" for cited in citations) else "generator"
-    takers = {"dataset": DatasetOptions, main_role: ModelOptions}
+    takers = {cited: options_schema(cited.role) for cited in _takers(citations)}
     for option, value in shared.items():
-        if value is not None and not any(takers.get(cited.role) is option.schema for cited in citations):
+        if value is not None and option.schema not in takers.values():
             raise InputError(f"{option.field} is about a file, and this job has no such file.", field=option.field)
     for name in own.keys() - {cited.field for cited in citations if cited.role != "job"}:
         raise InputError(f"There are options for {name}, which is not one of this job's files.", field=name)
 
     def options_of(cited: Citation) -> dict[str, Any]:
-        options = {option.field: value for option, value in shared.items() if takers.get(cited.role) is option.schema}
+        options = {option.field: value for option, value in shared.items() if takers.get(cited) is option.schema}
         chosen = own.get(cited.field, {})
-        if chosen.keys() & (normaliser := {"normalize", "mean", "std"}):
-            options = {name: value for name, value in options.items() if name not in normaliser}
+        if cited.field == "second_model" or chosen.keys() & {"model_class", "architecture"}:
+            options = {name: value for name, value in options.items() if name not in CLASS_OPTIONS}
+        if "model_class" in chosen:
+            options.pop("architecture", None)
         if cited.field == "validation":  # Another part than the one that is trained on.
             options = {name: value for name, value in options.items() if name not in ("split", "inputs")}
-        options = {name: _plain(value) for name, value in (options | chosen).items() if value is not None}
+        options = {name: _plain(value) for name, value in overlaid(options, chosen).items() if value is not None}
         if (kind, cited.field) == ("train", "dataset") and "inputs" not in options and not stored_id(sources[cited.id]):
             options.setdefault("split", "train")
-        schema = DatasetOptions if cited.role == "dataset" else ModelOptions
-        return parse(schema, options).model_dump(exclude_unset=True) if options else {}
+        return _checked(cited, options)
 
     return Draft(request, [Cited(cited, sources[cited.id], options_of(cited)) for cited in citations])
 

@@ -5,31 +5,76 @@ import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from smoothcert.client.drafts import local_path
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Role
+from smoothcert.limits import Limits
+from smoothcert.schemas.uploads import ModelOptions
+
+if TYPE_CHECKING:
+    from smoothcert.models.network import Network
 
 
-def pack_model(source: Any, example: Any, role: Role, scratch: Path) -> tuple[Path, str]:
-    """The file, and a name for it. `example` is a batch of inputs, which only a module needs."""
+class Given(NamedTuple):
+    """What a module will be given, as far as its export must know."""
+
+    shape: tuple[int, ...]
+    """Of one input, in the order of axes that the user's own array has."""
+    recorded: bool = True
+    """False if that order is no longer known."""
+    single: bool = False
+    """Whether a whole array was taken for one image."""
+
+
+def given_like(example: Any) -> Given:
+    from smoothcert.models.export import input_shape_of
+
+    return Given(input_shape_of(example))
+
+
+def pack_model(source: str | os.PathLike[str], scratch: Path) -> tuple[Path, str]:
+    """The file, and a name for it."""
+    path = local_path(source, "model", model=True)
+    return _as_file(path, scratch), path.absolute().name if Path(source).expanduser() == path else str(source)
+
+
+def network_of(source: Any, options: ModelOptions, limits: Limits, given: Given | None = None) -> "Network":
+    """A model that is on this machine, loaded as a job in this process would load it."""
+    from torch import nn
+
+    from smoothcert.models.load import LoadOptions, from_module, load_network
+    from smoothcert.models.user_class import UserModel
+
+    loading = LoadOptions(**options.model_dump(exclude={"name"}))
+    if isinstance(source, UserModel):
+        return source.network(loading, limits)
+    if isinstance(source, nn.Module):
+        return from_module(source, loading, given.shape if given and options.role == "generator" else None)
     if isinstance(source, str | os.PathLike):
-        path = local_path(source, "model", model=True)
-        return _as_file(path, scratch), path.absolute().name if Path(source).expanduser() == path else str(source)
-    if not hasattr(source, "state_dict"):
-        raise InputError(
-            f"A model is a path, a hub name or an nn.Module, not a {type(source).__name__}.", field="model"
-        )
-    if example is None:
-        raise InputError(
-            "Exporting a module needs a batch of inputs: upload it with upload_model(module, example=...).",
-            field="example",
-        )
-    from smoothcert.models.export import export_module
+        return load_network(local_path(source, "model", model=True), loading, limits)
+    raise InputError(f"A model is a path, a hub name or an nn.Module, not a {type(source).__name__}.", field="model")
 
-    (scratch / "model").write_bytes(export_module(source, example, role))
-    return scratch / "model", type(source).__name__
+
+def pack_network(
+    network: "Network", given: Given | None, options: ModelOptions, limits: Limits, scratch: Path
+) -> tuple[Path, ModelOptions]:
+    """The network as a .pt2 file, and the options under which that file is the same function."""
+    from smoothcert.models.export import export_network
+
+    if network.input_shape is not None:
+        given = Given(network.graph_shape or network.input_shape)
+    if given is None:
+        raise InputError(
+            "Exporting the model needs the shape of one input, and no dataset of one size gives it. Give input_shape "
+            "beside model_class (--input-shape 3,32,32), or upload a module with upload_model(module, example=batch).",
+            field="input_shape",
+        )
+    (scratch / "model").write_bytes(export_network(network, **given._asdict(), limits=limits))
+    stated: dict[str, Any] = {"role": network.role}
+    if network.normalization.source == "file":  # The checkpoint held it, and the graph does not.
+        stated |= {"mean": list(network.normalization.mean), "std": list(network.normalization.std)}
+    return scratch / "model", options.model_copy(update=stated)
 
 
 def pack_dataset(source: Any, scratch: Path) -> tuple[Path, str]:

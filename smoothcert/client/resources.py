@@ -19,11 +19,12 @@ from smoothcert.client.transport import LONG_POLL_SECONDS, ServiceError, Transpo
 from smoothcert.errors import NotFoundError
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import JobRequest, Row
+from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import GateAnswer
 from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
 from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.saved import SavedJob
-from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
+from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
 
 ItemT = TypeVar("ItemT", bound=BaseModel)
 UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
@@ -75,8 +76,14 @@ class Uploads(Collection[UploadT]):
             raise error_for(upload.error)
         return upload
 
-    def send(self, path: Path, options: UploadOptions) -> UploadT:
-        """Upload the file, unless the service already has it with these options."""
+    def confirm(self, id: str, **options: Any) -> UploadT:
+        """An upload of the same stored file, with these options laid over its own. No bytes are sent."""
+        stated = parse(ModelOptions if self._schema is ModelUpload else DatasetOptions, options)
+        query = stated.model_dump(exclude_unset=True, exclude_none=True)
+        return self._transport.call(self._schema, "POST", self._path(id, "confirm"), params=query)
+
+    def send(self, path: Path, options: UploadOptions, *, named: bool = False) -> UploadT:
+        """The file as an upload with these options, and with their name too if `named`. Its bytes go only once."""
         size = path.stat().st_size
         if size > _SMALL_BYTES:  # The service's refusal would be read only after the whole file had been sent.
             read_limits(self._transport).enforce("upload_bytes", size, f"The size of {options.name}")
@@ -84,10 +91,12 @@ class Uploads(Collection[UploadT]):
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
         def attempt() -> UploadT:
-            listed = self._transport.once("GET", self._root, params={"sha256": sha256, "limit": _PAGE})
-            for upload in self._transport.parse(Page[self._schema], listed).items:  # type: ignore[name-defined]
-                if _stands_in(upload, options):
-                    return upload  # type: ignore[no-any-return]
+            stored = self._of_file(sha256)
+            if found := _stand_in(stored, options, named=named):
+                return found
+            if stored:
+                with suppress(NotFoundError):  # It has just been deleted.
+                    return self._with_options(stored[0], options)
             answer = self._transport.once(
                 "POST",
                 self._root,
@@ -102,6 +111,16 @@ class Uploads(Collection[UploadT]):
             raise ServiceError(f"{options.name} changed while it was being uploaded. Upload it again.")
         return upload
 
+    def _of_file(self, sha256: str) -> Sequence[UploadT]:
+        listed = self._transport.once("GET", self._root, params={"sha256": sha256, "limit": _PAGE})
+        return self._transport.parse(Page[self._schema], listed).items  # type: ignore[name-defined]
+
+    def _with_options(self, stored: UploadT, options: UploadOptions) -> UploadT:
+        """A new upload of a stored file, which keeps none of the options that it had."""
+        query = options.model_dump(exclude_none=True) | {"replace": True}
+        answer = self._transport.once("POST", self._path(stored.id, "confirm"), params=query)
+        return self._transport.parse(self._schema, answer)
+
     def _chunks(self, path: Path, size: int) -> Iterator[bytes]:
         with bar("upload", self._progress, in_bytes=True) as advance, path.open("rb") as file:
             while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
@@ -109,11 +128,17 @@ class Uploads(Collection[UploadT]):
                 advance(file.tell(), size)
 
 
-def _stands_in(upload: ModelUpload | DatasetUpload, options: UploadOptions) -> bool:
-    has, asked = upload.options.model_dump(exclude={"name"}), options.model_dump(exclude={"name"})
-    if isinstance(upload, ModelUpload) and upload.info and asked["role"]:
-        has["role"] = upload.info.role
-    return upload.status != "invalid" and has == asked
+def _stand_in(uploads: Sequence[UploadT], options: UploadOptions, *, named: bool) -> UploadT | None:
+    """The first that is read as `options` say."""
+    left_out = set() if named else {"name"}
+    asked = options.model_dump(exclude=left_out)
+    for upload in uploads:
+        has = upload.options.model_dump(exclude=left_out)
+        if isinstance(upload, ModelUpload) and upload.info and asked["role"]:
+            has["role"] = upload.info.role
+        if upload.status != "invalid" and has == asked:
+            return upload
+    return None
 
 
 def read_limits(transport: Transport) -> Limits:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from scipy.stats import norm
 
 from smoothcert import Client, demo
-from smoothcert.cli.main import SECTIONS, main
+from smoothcert.cli.main import SECTIONS
 from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.saved import SavedJob
+from tests.cli.running import cli
 from tests.support.halfplane import assert_certified, data_bytes, write_files
 from tests.support.service import eventually
 
@@ -26,18 +26,6 @@ def folder(tmp_path, monkeypatch):
     for name in ("SMOOTHCERT_URL", "SMOOTHCERT_KEY", "SMOOTHCERT_REDIS_URL"):
         monkeypatch.delenv(name, raising=False)
     write_files(tmp_path)
-
-
-@pytest.fixture(params=["here", "service"])
-def anywhere(request, monkeypatch):
-    if request.param == "service":
-        monkeypatch.setenv("SMOOTHCERT_URL", request.getfixturevalue("service").url)
-
-
-def cli(words, code=0):
-    result = CliRunner().invoke(main, words.split(), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def test_certify_prints_a_table_and_saves_what_verify_accepts(anywhere):

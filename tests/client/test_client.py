@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import httpx2
 import numpy as np
@@ -11,8 +12,9 @@ import pytest
 import smoothcert
 from smoothcert.client import Client, ServiceError
 from smoothcert.client.packing import pack_dataset
-from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError
+from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, UnstatedError
 from smoothcert.schemas.certify import CertifyResult
+from tests.client import unnamed
 from tests.support.halfplane import SETTINGS, WEIGHT, X, Y, assert_certified, model_bytes, write_files
 
 
@@ -78,7 +80,7 @@ def test_a_jobs_log_gives_the_same_table_as_the_job(client, tmp_path):
         assert "0.5" in table.decode().splitlines()[1].split(",")
 
 
-def test_a_file_is_sent_once_unless_its_options_differ(client, line, tmp_path):
+def test_a_file_is_sent_once_whatever_its_options(client, line, tmp_path):
     path = unique_model(tmp_path)
     first = client.upload_model(path)
     client.models.wait(first.id)
@@ -87,13 +89,35 @@ def test_a_file_is_sent_once_unless_its_options_differ(client, line, tmp_path):
     assert client.upload_dataset(X, Y).id == client.upload_dataset(X.copy(), Y.copy()).id
     assert line.requests.count("POST /v1/models") == 1
     assert client.upload_model(path, mean=[1, 0, 0]).id != first.id
+    assert line.requests.count("POST /v1/models") == 1
 
 
-def test_upload_options_reach_the_model_and_are_refused_beside_an_id(client, tmp_path):
+def test_a_stored_file_lends_its_bytes_and_none_of_its_options(client, line, tmp_path):
     path = unique_model(tmp_path)
     assert client.predict(path, inputs=[[0.4, 0, 0]], sigma=0.1, mean=[1, 0, 0]).result.predictions == [0]
-    with pytest.raises(InputError, match="already uploaded"):
-        client.predict(client.upload_model(path), inputs=[[0.4, 0, 0]], sigma=0.1, mean=[1, 0, 0])
+    assert client.predict(path, inputs=[[0.4, 0, 0]], sigma=0.1).result.predictions == [1]
+    assert line.requests.count("POST /v1/models") == 1
+
+
+def test_options_beside_an_id_confirm_it_and_leave_it_as_it_was(client, tmp_path):
+    stored = client.upload_model(unique_model(tmp_path))
+    assert client.predict(stored, inputs=[[0.4, 0, 0]], sigma=0.1, mean=[1, 0, 0]).result.predictions == [0]
+    assert client.predict(stored, inputs=[[0.4, 0, 0]], sigma=0.1).result.predictions == [1]
+    data = client.upload_dataset(X, Y)
+    unlabelled = client.datasets.wait(client.datasets.confirm(data.id, labels="none").id)
+    assert (unlabelled.sha256, unlabelled.info.classes) == (data.sha256, None)
+
+
+def test_an_unnamed_state_dict_stops_until_a_reading_is_confirmed(client, line, tmp_path):
+    path = unnamed.write_unnamed(tmp_path / "lenet.pth")
+    certify = partial(client.certify, x=unnamed.X, y=unnamed.Y, **unnamed.SETTINGS)
+    with pytest.raises(UnstatedError) as raised:
+        certify(path)
+    assert raised.value.field == "model"
+    confirmed = client.models.confirm(client.upload_model(path).id, **raised.value.readings[0].options)
+    unnamed.assert_certified(certify(confirmed).rows)
+    unnamed.assert_certified(certify(path, on_unstated=lambda error: error.readings[0]).rows)
+    assert line.requests.count("POST /v1/models") == 1
 
 
 def test_lost_answers_double_neither_an_upload_nor_a_job(client, line, tmp_path):

@@ -32,6 +32,15 @@ def test_one_files_normaliser_replaces_the_shared_one():
     assert (found["model"], found["second_model"]) == ({"normalize": "mnist"}, {"mean": [0.5]})
 
 
+def test_a_class_goes_only_to_the_files_that_it_was_named_for():
+    own = {"model_class": "net.py:Net", "model_args": [8]}
+    found = options("attack", model="a", second_model="b", dataset="c", **own)
+    assert (found["model"], found["second_model"]) == (own, {})
+    other = {"models.1": {"model_class": "net.py:Other"}}
+    found = options("sweep", models=["a", "b"], dataset="c", sigmas=[1, 2], file_options=other, **own)
+    assert (found["models.0"], found["models.1"]) == (own, other["models.1"])
+
+
 def test_an_option_that_no_file_would_take_is_refused():
     with pytest.raises(InputError, match="split"):
         draft("attack", {"model": "a", "generator": "b", "split": "test"})

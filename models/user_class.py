@@ -1,0 +1,132 @@
+"""A checkpoint together with the user's own class, which alone says what its weights compute."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+from smoothcert.models.checkpoints.own import load_into
+from smoothcert.models.load import from_module
+from smoothcert.models.network import Network
+from smoothcert.models.options import LoadOptions
+from smoothcert.models.shapes import Shape, canonical
+from smoothcert.models.user_code import imported, running
+
+Arguments = Mapping[str, Any] | Sequence[Any]
+
+
+@dataclass(frozen=True)
+class UserModel:
+    checkpoint: Path
+    model_class: str | Callable[..., Any]
+    """`net.py:Net`, `package.module:Net`, or the class itself. A function that gives a module does as well."""
+    model_args: Arguments | None = None
+    """Keywords, or arguments in their order."""
+    input_shape: Shape | None = None
+    """One input, as the module takes it."""
+
+    @property
+    def call(self) -> str:
+        """The class with its arguments, and without the folders of this machine.
+
+        >>> UserModel(Path("best.pth"), "src/net.py:Net", {"width": 8}).call
+        'net.py:Net(width=8)'
+        """
+        given, arguments = self.model_class, self.model_args or ()
+        name = Path(given).name if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+        text = partial(json.dumps, default=repr, ensure_ascii=False)
+        if isinstance(arguments, Mapping):
+            return f"{name}({', '.join(f'{key}={text(value)}' for key, value in arguments.items())})"
+        return f"{name}({', '.join(map(text, arguments))})"
+
+    @property
+    def name(self) -> str:
+        return f"{self.checkpoint.name} as {self.call}"
+
+    def network(self, options: LoadOptions | None = None, limits: Limits | None = None) -> Network:
+        """Build the module and fill it. This runs the user's code, and never anything in the checkpoint."""
+        options = options or LoadOptions()
+        if options.architecture is not None:
+            raise InputError("Give either architecture or model_class, and not both.", field="architecture")
+        with self._builder() as build:
+            module = build()
+            stored = load_into(module, self.checkpoint, limits or Limits())
+            if unsaved := _unsaved_tensors(module):
+                self._require_same(unsaved, _unsaved_tensors(build()))
+        network = from_module(module, options, self.input_shape if options.role == "generator" else None)
+        network = replace(network, architecture=self.call)
+        if self.input_shape and network.role != "generator":
+            network = replace(network, input_shape=canonical(self.input_shape), graph_shape=self.input_shape)
+        return replace(network, normalization=stored) if stored and options.normalization() is None else network
+
+    @contextmanager
+    def _builder(self) -> Iterator[Callable[[], nn.Module]]:
+        given, arguments = self.model_class, self.model_args or ()
+        with imported(given) if isinstance(given, str) else nullcontext(given) as factory:
+            if isinstance(factory, nn.Module) or not callable(factory):
+                raise InputError(
+                    f"model_class is a {type(factory).__name__}. Name a class, or a function that gives a module.",
+                    field="model_class",
+                )
+
+            def build() -> nn.Module:
+                with running(f"Calling {self.call}"):
+                    module = factory(**arguments) if isinstance(arguments, Mapping) else factory(*arguments)
+                if not isinstance(module, nn.Module):
+                    raise InputError(
+                        f"{self.call} gives a {type(module).__name__}, and not an nn.Module.", field="model_class"
+                    )
+                return module
+
+            yield build
+
+    def _require_same(self, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> None:
+        """What the checkpoint does not hold comes from the constructor, which must then give the same each time."""
+        for name, tensor in first.items():
+            if not torch.allclose(tensor, second[name], rtol=0, atol=0, equal_nan=True):
+                raise InputError(
+                    f"{self.call} gives its tensor {name} other values each time, and the checkpoint does not hold it, "
+                    "so this is not the function that was trained. Register it as a buffer, and save the model again.",
+                    field="model_class",
+                )
+
+
+def _unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Those that are in no state dict, but for a `weight` that a hook computes from `weight_g` or `weight_orig`."""
+    saved = module.state_dict().keys()
+    attributes = {
+        f"{path}.{name}".lstrip("."): value
+        for path, part in module.named_modules()
+        for name, value in vars(part).items()
+        if isinstance(value, Tensor)
+    }
+    return {
+        name: tensor
+        for name, tensor in (attributes | dict(module.named_buffers())).items()
+        if not {name, f"{name}_g", f"{name}_orig"} & saved
+    }
+
+
+def user_model(
+    model: Any, model_class: Any = None, model_args: Arguments | None = None, input_shape: Sequence[int] | None = None
+) -> Any:
+    """`model` itself without a class, and else the checkpoint at that path with its class."""
+    if model_class is None:
+        for name, value in (("model_args", model_args), ("input_shape", input_shape)):
+            if value is not None:
+                raise InputError(f"{name} goes with model_class, which is not given.", field=name)
+        return model
+    if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().is_file():
+        raise InputError("With model_class, the model must be a checkpoint file on this machine.", field="model_class")
+    if isinstance(model_args, str) or not isinstance(model_args, Mapping | Sequence | None):
+        raise InputError("model_args must be a dictionary of keywords, or a list.", field="model_args")
+    return UserModel(Path(model).expanduser(), model_class, model_args, tuple(input_shape) if input_shape else None)
