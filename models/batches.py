@@ -1,20 +1,21 @@
 """A model that was recorded at one batch size, made to run at any, and checked against the recording."""
 
-import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError
+from smoothcert.models.engine.checks import agrees, varied
+from smoothcert.models.originals import Original
 from smoothcert.models.probing import trial_inputs
 from smoothcert.models.refusals import mixes_batch
 from smoothcert.models.shapes import Shape
 
-_ROWS = 3
-_ROUNDING = 2e-5
-"""The most that float32 kernels differ by, as a share of the largest output."""
+_SCALES_AND_SLACKS = ((1, 1), (100, 10))
+"""A model may take pixels in [0, 1] or up to 255. The large inputs magnify rounding in a model made for small ones."""
 
 
 class Regrouped(nn.Module):
@@ -39,57 +40,65 @@ class Regrouped(nn.Module):
         return outputs.flatten(0, 1)[:rows]
 
 
+class Rewritten(nn.Module):
+    """A faster form of a recorded graph, with the recording beside it for jobs to keep checking against."""
+
+    def __init__(self, model: nn.Module, original: Original) -> None:
+        super().__init__()
+        self.model = model
+        self.original = original
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.model(x)
+        return outputs
+
+
 def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[], nn.Module]]) -> nn.Module:
     """The first of the `faster` forms that gives what `recorded` gives for inputs of `shape`, batch included.
 
     Failing those, the recording itself is run group by group. A model that fails even that is no function of
     one input alone, and is refused.
     """
-    batch = shape[0]
+    plain = Regrouped(recorded, shape[0]).eval()
     with torch.no_grad():
-        for scale in (1, 100):
-            x = scale * _distinct_inputs(shape[1:], math.ceil(_ROWS / batch) * batch)
-            outputs = [recorded(group) for group in torch.split(x, batch)]
-            if outputs[0].shape[:1] != (batch,):
-                raise InputError(
-                    f"The model takes shape {shape} and gives {tuple(outputs[0].shape)}. The first axis of both must "
-                    "be the batch: export it with an example of shape (2, ...)."
-                )
-            x, expected = x[:_ROWS], torch.cat(outputs)[:_ROWS].float()
-            if not _tells_rows_apart(expected):
-                continue
-            for make in faster:
-                with suppress(Exception):  # A wrong guess may raise anything.
-                    if _agrees(candidate := make(), x, expected):
-                        return candidate
-            break
-        if _agrees(plain := Regrouped(recorded, batch), x, expected):
+        if (given := tuple(recorded(trial_inputs(shape[1:], shape[0])).shape))[:1] != shape[:1]:
+            raise InputError(
+                f"The model takes shape {shape} and gives {given}. The first axis of both must "
+                "be the batch: export it with an example of shape (2, ...)."
+            )
+        x = varied(trial_inputs(shape[1:], 3))
+        trials = [_Trial(scale * x, plain(scale * x).float(), slack) for scale, slack in _SCALES_AND_SLACKS]
+        for make in faster if any(trial.tells_rows_apart() for trial in trials) else ():
+            with suppress(Exception):  # A wrong guess may raise anything.
+                candidate = make()
+                if all(trial.passes(candidate) for trial in trials):
+                    return candidate if candidate is recorded else Rewritten(candidate, Original(plain)).eval()
+        if all(replace(trial, slack=10).passes(plain) for trial in trials):
             return plain
     raise mixes_batch("gave one input different scores in different batches")
 
 
-def _distinct_inputs(shape: Shape, rows: int) -> Tensor:
-    """Rows that differ in contrast and brightness too, as a deep model may see all plain noise alike."""
-    level = torch.arange(rows).remainder(5).reshape(-1, *[1] * len(shape))
-    return trial_inputs(shape, rows) * (1 + level) - level / 3
+@dataclass(frozen=True)
+class _Trial:
+    x: Tensor
+    expected: Tensor
+    slack: float
 
+    def tells_rows_apart(self) -> bool:
+        """Whether an error that mixed up the rows would stand out from rounding."""
+        scores = self.expected[_finite_rows(self.expected)]
+        return len(scores) > 1 and not agrees(scores.roll(1, 0), scores, slack=10 * self.slack)
 
-def _spread(outputs: Tensor) -> float:
-    return float((outputs - outputs.roll(1, 0)).abs().reshape(len(outputs), -1).amax(1).min())
-
-
-def _tells_rows_apart(outputs: Tensor) -> bool:
-    """Whether an error that mixed up the rows would stand out from rounding."""
-    return bool(outputs.isfinite().all()) and _spread(outputs) > 50 * _ROUNDING * float(outputs.abs().max())
-
-
-def _agrees(candidate: nn.Module, x: Tensor, expected: Tensor) -> bool:
-    """In another order, and alone: so each input also has other batch mates than it had."""
-    largest = float(expected.nan_to_num(0, 0, 0).abs().max())
-    for rows in ([2, 1, 0], [1]):
-        found = candidate(x[rows]).float()
-        if found.shape != expected[rows].shape:
+    def passes(self, candidate: nn.Module) -> bool:
+        """In another order, and one alone: so each input also has other batch mates than it had."""
+        rows = [*reversed(range(len(self.x) - 1)), len(self.x) - 1]
+        found = torch.cat([candidate(self.x[rows[:-1]]), candidate(self.x[rows[-1:]])]).float()
+        expected = self.expected[rows]
+        finite = _finite_rows(expected)
+        if found.shape != expected.shape or not torch.equal(_finite_rows(found), finite):
             return False
-        if not torch.allclose(found, expected[rows], rtol=0, atol=5 * _ROUNDING * largest, equal_nan=True):
-            return False
-    return True
+        return not finite.any() or agrees(found[finite], expected[finite], slack=self.slack)
+
+
+def _finite_rows(outputs: Tensor) -> Tensor:
+    return outputs.reshape(len(outputs), -1).isfinite().all(1)

@@ -5,24 +5,30 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._ops import OpOverload
 
 from smoothcert.errors import InputError
-from smoothcert.models.graphs.values import Arguments, Value, aten, leaves, shape_of
+from smoothcert.models.graphs.tracking import Tracked
+from smoothcert.models.graphs.values import Value, aten, leaves, shape_of
 from smoothcert.models.weights import require_finite
 
 
 def lifted(step: Value) -> tuple[nn.Module, Value] | None:
-    """The layer that computes this step and the value that it takes, if all else about the step is constant."""
+    """The layer that computes this step and the value that it takes, if all else about the step is constant.
+
+    A step with an argument that the layer does not take over stays as it is.
+    """
     lift = _LIFTS.get(getattr(step.operator, "overloadpacket", None))
     variables = [leaf for leaf in leaves(step.arguments) if isinstance(leaf, Value)]
-    if lift is None or len(variables) != 1:
+    if lift is None or len(variables) != 1 or not isinstance(step.operator, OpOverload):
         return None
-    x = step.arguments.get("input", step.arguments.get("mat1", step.arguments.get("self")))
+    arguments = Tracked(step.operator, step.arguments)
+    x = arguments[next(name for name in ("input", "mat1", "self") if name in arguments)]
     if x is not variables[0] or x.example.dtype != torch.float32:
         return None
     with torch.device("meta"):
-        layer = lift(step.arguments, len(shape_of(x)))
-    return None if layer is None else (layer, x)
+        layer = lift(arguments, len(shape_of(x)))
+    return None if layer is None or arguments.unread else (layer, x)
 
 
 def _filled(layer: nn.Module, **tensors: Tensor | None) -> nn.Module:
@@ -43,7 +49,7 @@ def _pair(sizes: Any) -> Any:
     return (sizes[0], sizes[-1])
 
 
-def _convolution(arguments: Arguments, rank: int, transposed: bool = False) -> nn.Module | None:
+def _convolution(arguments: Tracked, rank: int, transposed: bool = False) -> nn.Module | None:
     weight, bias, groups = arguments["weight"], arguments["bias"], arguments["groups"]
     if rank != 4 or weight.dim() != 4:
         return None
@@ -56,6 +62,7 @@ def _convolution(arguments: Arguments, rank: int, transposed: bool = False) -> n
             first, second * groups, output_padding=_pair(arguments["output_padding"]), **settings
         )
     else:
+        arguments.without_effect("output_padding")
         if settings["padding"] == "valid":
             settings["padding"] = 0
         elif settings["padding"] == "same" and all(side % 2 for side in kernel):
@@ -64,12 +71,13 @@ def _convolution(arguments: Arguments, rank: int, transposed: bool = False) -> n
     return _filled(layer, weight=weight, bias=bias)
 
 
-def _batch_norm(arguments: Arguments, rank: int) -> nn.Module | None:
+def _batch_norm(arguments: Tracked, rank: int) -> nn.Module | None:
     mean, variance, weight, bias = (arguments[name] for name in ("running_mean", "running_var", "weight", "bias"))
     if variance.min() < 0:
         raise InputError("A batch norm in the model has a negative running variance.")
-    if rank != 4:
+    if rank != 4 or arguments["training"]:
         return None
+    arguments.without_effect("momentum", "cudnn_enabled")
     return _filled(
         nn.BatchNorm2d(len(mean), eps=arguments["eps"]),
         weight=torch.ones_like(mean) if weight is None else weight,
@@ -81,33 +89,33 @@ def _batch_norm(arguments: Arguments, rank: int) -> nn.Module | None:
 
 
 def _linear(weight: Tensor, bias: Tensor | None) -> nn.Module | None:
-    if weight.dim() != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+    if weight.dim() != 2 or not weight.numel() or (bias is not None and bias.shape != weight.shape[:1]):
         return None
     return _filled(nn.Linear(weight.shape[1], weight.shape[0], bias is not None), weight=weight, bias=bias)
 
 
-def _product(arguments: Arguments, rank: int) -> nn.Module | None:
+def _product(arguments: Tracked, rank: int) -> nn.Module | None:
     matrix = arguments["mat2" if "mat2" in arguments else "other"]
     if matrix.dim() != 2 or arguments.get("alpha", 1) != 1 or arguments.get("beta", 1) != 1:
         return None
     return _linear(matrix.t(), arguments["self"] if "mat1" in arguments else None)
 
 
-def _window(arguments: Arguments) -> tuple[Any, Any, Any]:
+def _window(arguments: Tracked) -> tuple[Any, Any, Any]:
     kernel = arguments["kernel_size"]
     return _pair(kernel), _pair(arguments["stride"] or kernel), _pair(arguments["padding"])
 
 
-def _max_pool(arguments: Arguments, rank: int) -> nn.Module:
+def _max_pool(arguments: Tracked, rank: int) -> nn.Module:
     return nn.MaxPool2d(*_window(arguments), _pair(arguments["dilation"]), ceil_mode=arguments["ceil_mode"])
 
 
-def _average_pool(arguments: Arguments, rank: int) -> nn.Module:
+def _average_pool(arguments: Tracked, rank: int) -> nn.Module:
     settings = {name: arguments[name] for name in ("ceil_mode", "count_include_pad", "divisor_override")}
     return nn.AvgPool2d(*_window(arguments), **settings)
 
 
-_LIFTS: dict[Any, Callable[[Arguments, int], nn.Module | None]] = {
+_LIFTS: dict[Any, Callable[[Tracked, int], nn.Module | None]] = {
     aten.conv2d: _convolution,
     aten.convolution: _convolution,
     aten.conv_transpose2d: lambda arguments, rank: _convolution(arguments, rank, transposed=True),

@@ -42,10 +42,13 @@ _METHODS = {
 }
 
 
-def to_module(result: Value) -> fx.GraphModule:
-    """Common operators take their everyday form (layers, `+`, `torch.relu`), which the engine looks for."""
+def to_module(result: Value, *, literal: bool = False) -> fx.GraphModule:
+    """Common operators take their everyday form (layers, `+`, `torch.relu`), which the engine looks for.
+
+    A `literal` module calls each operator as it stands, and is what the other is checked against.
+    """
     source, *steps = ancestry(result)
-    lowering = _Lowering(source)
+    lowering = _Lowering(source, literal)
     for step in steps:
         lowering.nodes[step] = lowering.node(step)
     lowering.graph.output(lowering.nodes[result])
@@ -53,7 +56,8 @@ def to_module(result: Value) -> fx.GraphModule:
 
 
 class _Lowering:
-    def __init__(self, source: Value) -> None:
+    def __init__(self, source: Value, literal: bool) -> None:
+        self.literal = literal
         self.root = nn.Module()
         self.graph = fx.Graph()
         self.input = self.graph.placeholder("x")
@@ -61,7 +65,7 @@ class _Lowering:
 
     def node(self, step: Value) -> fx.Node:
         assert step.operator is not None
-        if layer := lifted(step):
+        if not self.literal and (layer := lifted(step)):
             name = f"layer{len(self.graph.nodes)}"
             self.root.add_module(name, layer[0])
             return self.graph.call_module(name, (self.nodes[layer[1]],))
@@ -73,10 +77,12 @@ class _Lowering:
 
     def _call(self, target: Operator, arguments: Arguments) -> fx.Node:
         positional, named = unbind(target, arguments)
-        if target in _ARITHMETIC and named.get("alpha", 1) == 1:
+        if self.literal:
+            return self.graph.call_function(target, positional, named)
+        if target in _ARITHMETIC and named in ({}, {"alpha": 1}):
             return self.graph.call_function(_ARITHMETIC[target], positional)
         if target in _METHODS:
-            return self.graph.call_method(_METHODS[target], positional)
+            return self.graph.call_method(_METHODS[target], positional, named)
         if target is aten.slice.Tensor and isinstance(axis := arguments["dim"], int):
             x, _, *bounds = positional
             whole: list[Any] = [slice(None)] * (axis if axis >= 0 else -1 - axis)

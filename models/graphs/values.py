@@ -77,11 +77,16 @@ def ancestry(result: Value) -> list[Value]:
 
 
 def bind(operator: Operator, positional: tuple[Any, ...], named: Arguments) -> Arguments:
-    """Every argument, under the name that torch's own schema gives it, in the schema's order."""
+    """Every argument, under the name that torch's own schema gives it, in the schema's order. None is dropped."""
     if not isinstance(operator, OpOverload):
+        if named:
+            raise ValueError(f"{operator} has no argument {min(named)[:50]!r}")
         return {str(position): item for position, item in enumerate(positional)}
     schema = operator._schema.arguments
-    given = dict(zip((parameter.name for parameter in schema), positional, strict=False)) | named
+    places = [parameter.name for parameter in schema if not parameter.kwarg_only][: len(positional)]
+    if len(places) < len(positional) or not named.keys().isdisjoint(places):
+        raise ValueError(f"{operator} is given more operands than it takes")
+    given = dict(zip(places, positional, strict=True)) | named
     if unknown := given.keys() - {parameter.name for parameter in schema}:
         raise ValueError(f"{operator} has no argument {min(unknown)[:50]!r}")
     return {parameter.name: given.get(parameter.name, parameter.default_value) for parameter in schema}

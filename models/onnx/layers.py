@@ -1,7 +1,9 @@
-"""ONNX's layers in ATen operators. Attributes are keyword arguments, so one that is not handled raises."""
+"""ONNX's layers in ATen operators. Each takes its node's inputs by position and its attributes by name."""
 
+from functools import partial, reduce
 from typing import Any
 
+from onnx import TensorProto
 from torch import Tensor
 
 from smoothcert.models.graphs.values import Tracer, Value, aten, example, shape_of
@@ -22,8 +24,9 @@ def torch_pads(pads: Sizes) -> Sizes:
 
 def _pads(x: Any, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes | None, auto_pad: str) -> Sizes:
     if auto_pad in ("NOTSET", "VALID", ""):
-        return pads if pads and auto_pad != "VALID" else [0] * 2 * len(kernel)
-    require(auto_pad in ("SAME_UPPER", "SAME_LOWER"))
+        require(auto_pad != "VALID" or not any(pads or []))
+        return pads or [0] * 2 * len(kernel)
+    require(auto_pad in ("SAME_UPPER", "SAME_LOWER") and not any(pads or []))
     axes = zip(shape_of(x)[2:], kernel, strides, dilations, strict=True)
     totals = [max((side - 1) * gap - (size - 1) % stride, 0) for size, side, stride, gap in axes]
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
@@ -52,6 +55,7 @@ def conv(
     group: int = 1,
 ) -> Any:
     kernel = list(shape_of(weight)[2:])
+    require(kernel_shape in (None, kernel))
     strides, dilations = strides or [1] * len(kernel), dilations or [1] * len(kernel)
     x, padding = _padded(trace, x, _pads(x, kernel, strides, dilations, pads, auto_pad), 0.0)
     none = [0] * len(kernel)
@@ -74,7 +78,7 @@ def conv_transpose(
 ) -> Any:
     rank = len(shape_of(weight)) - 2
     pads = pads or [0] * 2 * rank
-    require(auto_pad == "NOTSET" and pads[:rank] == pads[rank:])
+    require(auto_pad == "NOTSET" and pads[:rank] == pads[rank:] and kernel_shape in (None, list(shape_of(weight)[2:])))
     settings = strides or [1] * rank, pads[:rank], dilations or [1] * rank, True, output_padding or [0] * rank
     return trace(aten.convolution.default, x, weight, bias, *settings, group)
 
@@ -92,8 +96,11 @@ def max_pool(
     storage_order: int = 0,
 ) -> Any:
     strides, dilations = strides or [1, 1], dilations or [1, 1]
-    require(len(kernel_shape) == 2)
-    x, padding = _padded(trace, x, _pads(x, kernel_shape, strides, dilations, pads, auto_pad), float("-inf"))
+    del storage_order  # It orders the indices, which are not made.
+    pads = _pads(x, kernel_shape, strides, dilations, pads, auto_pad)
+    # Rounding up counts windows otherwise once the padding is part of the input, or is automatic.
+    require(len(kernel_shape) == 2 and (not ceil_mode or (auto_pad == "NOTSET" and pads[:2] == pads[2:])))
+    x, padding = _padded(trace, x, pads, float("-inf"))
     return trace(aten.max_pool2d.default, x, kernel_shape, strides, padding, dilations, bool(ceil_mode))
 
 
@@ -103,6 +110,7 @@ def average_pool(
     *,
     kernel_shape: Sizes,
     strides: Sizes | None = None,
+    dilations: Sizes | None = None,
     pads: Sizes | None = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -110,21 +118,27 @@ def average_pool(
 ) -> Any:
     strides = strides or [1, 1]
     pads = _pads(x, kernel_shape, strides, [1, 1], pads, auto_pad)
-    require(len(kernel_shape) == 2 and pads[:2] == pads[2:])
+    require(len(kernel_shape) == 2 and pads[:2] == pads[2:] and dilations in (None, [1, 1]))
+    require(not ceil_mode or auto_pad == "NOTSET")
     return trace(aten.avg_pool2d.default, x, kernel_shape, strides, pads[:2], bool(ceil_mode), bool(count_include_pad))
 
 
 def batch_norm(
     trace: Tracer,
     x: Any,
-    *weights: Any,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    *,
     epsilon: float = 1e-5,
     momentum: float = 0,
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Any:
     require(spatial and not training_mode)
-    return trace(aten.batch_norm.default, x, *weights, False, 0.0, epsilon, True)
+    del momentum  # Only training uses it.
+    return trace(aten.batch_norm.default, x, weight, bias, mean, variance, False, 0.0, epsilon, True)
 
 
 def instance_norm(trace: Tracer, x: Any, weight: Any, bias: Any, *, epsilon: float = 1e-5) -> Any:
@@ -134,6 +148,7 @@ def instance_norm(trace: Tracer, x: Any, weight: Any, bias: Any, *, epsilon: flo
 def layer_norm(
     trace: Tracer, x: Any, weight: Any, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Any:
+    require(stash_type == TensorProto.FLOAT)
     return trace(aten.layer_norm.default, x, list(shape_of(x)[axis:]), weight, bias, epsilon)
 
 
@@ -158,6 +173,15 @@ def add(trace: Tracer, a: Any, b: Any) -> Any:
             weight = trace(aten.t.default, layer.arguments["other"])
             return trace(aten.linear.default, layer.arguments["self"], weight, bias.flatten())
     return trace(aten.add.Tensor, a, b)
+
+
+def total(trace: Tracer, *terms: Any) -> Any:
+    return reduce(partial(add, trace), terms)
+
+
+def dropout(trace: Tracer, x: Any, ratio: Any = None, *, seed: int = 0) -> Any:
+    del trace, ratio, seed  # Only training uses them.
+    return x
 
 
 def prelu(trace: Tracer, x: Any, slope: Any) -> Any:

@@ -44,6 +44,7 @@ def transpose(trace: Tracer, x: Any, *, perm: Sizes | None = None) -> Any:
 
 
 def squeeze(trace: Tracer, x: Any, axes: Any = None) -> Any:
+    require(axes is None or {shape_of(x)[axis] for axis in numbers(axes)} == {1})
     return trace(aten.squeeze.dims, x, numbers(axes) or list(range(len(shape_of(x)))))
 
 
@@ -69,16 +70,17 @@ def slice_(trace: Tracer, x: Any, starts: Any, ends: Any, axes: Any = None, step
     columns = numbers(axes) or range(count), numbers(starts), numbers(ends), numbers(steps) or [1] * count
     for axis, start, end, step in zip(*columns, strict=True):
         if step < 0:  # torch slices only forwards. Position i of the flipped tensor is position -1 - i.
+            start = max(start, -shape_of(x)[axis])
             x, start, end, step = trace(aten.flip.default, x, [axis]), -1 - start, -1 - end, -step
         x = trace(aten.slice.Tensor, x, axis, start, end, step)
     return x
 
 
-def split(trace: Tracer, x: Any, split: Any = None, *, axis: int = 0, num_outputs: int | None = None) -> Any:
+def split(trace: Tracer, x: Any, split: Any = None, *, axis: int = 0, num_outputs: int) -> Any:
     if split is None:
-        require(num_outputs)
         parts = trace(aten.chunk.default, x, num_outputs, axis)
     else:
+        require(len(numbers(split)) == num_outputs)
         parts = trace(aten.split_with_sizes.default, x, numbers(split), axis)
     return parts if isinstance(parts, list) else [trace(operator.getitem, parts, n) for n in range(len(parts.example))]
 
@@ -97,7 +99,8 @@ def range_(trace: Tracer, start: Any, limit: Any, delta: Any) -> Any:
     return trace(aten.arange.start_step, *bounds, dtype=start.dtype, device=INPUT_DEVICE)
 
 
-def cast(trace: Tracer, x: Any, *, to: int, saturate: int = 1) -> Any:
+def cast(trace: Tracer, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    del saturate, round_mode  # They are for 8-bit floats.
     return x if example(x).dtype == _TYPES[to] else trace(aten.to.dtype, x, _TYPES[to])
 
 
@@ -124,6 +127,8 @@ def resize(
     cubic_coeff_a: float = -0.75,
 ) -> Any:
     """Images enlarged by whole factors, in the ways that torch's own exporter writes."""
+    del roi, cubic_coeff_a  # They are for modes that are not translated.
+    require(sizes is None or not numbers(scales))
     shape = shape_of(x)
     factors = (
         [new / old for new, old in zip(numbers(sizes), shape, strict=True)] if sizes is not None else numbers(scales)
@@ -147,9 +152,17 @@ def divide(trace: Tracer, a: Any, b: Any) -> Any:
     return trace(aten.div.Tensor_mode, a, b, rounding_mode="trunc")
 
 
+def power(trace: Tracer, base: Any, exponent: Any) -> Any:
+    """The result has the base's type, where torch's would have the wider of the two."""
+    result = trace(aten.pow.Tensor_Tensor, base, exponent)
+    require(example(result).dtype == example(base).dtype)
+    return result
+
+
 def reduction(reduce: Operator, *settings: Any) -> Callable[..., Any]:
     def translate(trace: Tracer, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
-        require(numbers(axes))
+        require(numbers(axes) and example(x).is_floating_point())
+        del noop_with_empty_axes  # There are axes.
         return trace(reduce, x, *settings, numbers(axes), bool(keepdims))
 
     return translate

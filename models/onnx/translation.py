@@ -1,6 +1,12 @@
-"""An ONNX graph in ATen operators, so that it runs on the tuned engine, on any device, and with gradients."""
+"""An ONNX graph in ATen operators, so that it runs on the tuned engine, on any device, and with gradients.
 
-from collections.abc import Callable
+Each translation is called with all of its node's inputs and attributes, so Python itself raises for one that it
+has no parameter for. It must then read every parameter, or delete it and say why it has no effect: a test holds
+it to that. Whatever raises is left to onnxruntime.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from typing import Any
 
 import onnx
@@ -12,17 +18,26 @@ from smoothcert.models.graphs.values import Operator, Tracer, Value, aten
 from smoothcert.models.onnx import layers, tensors
 from smoothcert.models.shapes import Shape
 
-_FIRST_OPSET = 7
-"""Before it, broadcasting had other rules."""
+_OPSETS = range(7, 30)
+"""Before these, broadcasting had other rules. After them, any operator may have a meaning that is unknown here."""
+_DOMAINS = ("", "ai.onnx")
 
 
-def _plain(operator: Operator) -> Callable[..., Any]:
-    return lambda trace, *operands: trace(operator, *operands)
+def _unary(operator: Operator) -> Callable[..., Any]:
+    return lambda trace, x: trace(operator, x)
+
+
+def _binary(operator: Operator) -> Callable[..., Any]:
+    return lambda trace, a, b: trace(operator, a, b)
+
+
+def _folded(operator: Operator) -> Callable[..., Any]:
+    return lambda trace, *operands: reduce(partial(trace, operator), operands)
 
 
 _UNARY = "Abs Ceil Cos Erf Exp Floor HardSwish Log Mish Neg Reciprocal Relu Sigmoid Sign Sin Softplus Sqrt Tanh"
-_TRANSLATIONS: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(aten, name.lower()).default) for name in _UNARY.split()},
+TRANSLATIONS: dict[str, Callable[..., Any]] = {
+    **{name: _unary(getattr(aten, name.lower()).default) for name in _UNARY.split()},
     "Add": layers.add,
     "AveragePool": layers.average_pool,
     "BatchNormalization": layers.batch_norm,
@@ -34,9 +49,9 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "Conv": layers.conv,
     "ConvTranspose": layers.conv_transpose,
     "Div": tensors.divide,
-    "Dropout": lambda trace, x, ratio=None, *, seed=0: x,
+    "Dropout": layers.dropout,
     "Elu": lambda trace, x, *, alpha=1.0: trace(aten.elu.default, x, alpha),
-    "Equal": _plain(aten.eq.Tensor),
+    "Equal": _binary(aten.eq.Tensor),
     "Expand": tensors.expand,
     "Flatten": tensors.flatten,
     "Gather": tensors.gather,
@@ -44,25 +59,25 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "Gemm": layers.gemm,
     "GlobalAveragePool": tensors.pooled(aten.mean.dim),
     "GlobalMaxPool": tensors.pooled(aten.amax.default),
-    "Greater": _plain(aten.gt.Tensor),
-    "GreaterOrEqual": _plain(aten.ge.Tensor),
+    "Greater": _binary(aten.gt.Tensor),
+    "GreaterOrEqual": _binary(aten.ge.Tensor),
     "HardSigmoid": layers.hard_sigmoid,
     "Identity": lambda trace, x: x,
     "InstanceNormalization": layers.instance_norm,
     "LayerNormalization": layers.layer_norm,
     "LeakyRelu": lambda trace, x, *, alpha=0.01: trace(aten.leaky_relu.default, x, alpha),
-    "Less": _plain(aten.lt.Tensor),
-    "LessOrEqual": _plain(aten.le.Tensor),
+    "Less": _binary(aten.lt.Tensor),
+    "LessOrEqual": _binary(aten.le.Tensor),
     "LogSoftmax": tensors.softmax(aten.log_softmax.int),
-    "MatMul": _plain(aten.matmul.default),
+    "MatMul": _binary(aten.matmul.default),
     "MaxPool": layers.max_pool,
-    "Max": _plain(aten.maximum.default),
-    "Min": _plain(aten.minimum.default),
+    "Max": _folded(aten.maximum.default),
+    "Min": _folded(aten.minimum.default),
     "Mod": lambda trace, a, b, *, fmod=0: trace((aten.fmod if fmod else aten.remainder).Tensor, a, b),
-    "Mul": _plain(aten.mul.Tensor),
-    "Not": _plain(aten.logical_not.default),
+    "Mul": _binary(aten.mul.Tensor),
+    "Not": _unary(aten.logical_not.default),
     "Pad": tensors.pad,
-    "Pow": _plain(aten.pow.Tensor_Tensor),
+    "Pow": tensors.power,
     "PRelu": layers.prelu,
     "Range": tensors.range_,
     "ReduceL2": tensors.reduction(aten.linalg_vector_norm.default, 2),
@@ -76,32 +91,46 @@ _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "Softmax": tensors.softmax(aten.softmax.int),
     "Split": tensors.split,
     "Squeeze": tensors.squeeze,
-    "Sub": _plain(aten.sub.Tensor),
-    "Sum": layers.add,
+    "Sub": _binary(aten.sub.Tensor),
+    "Sum": layers.total,
     "Transpose": tensors.transpose,
     "Unsqueeze": tensors.unsqueeze,
-    "Where": _plain(aten.where.self),
+    "Where": lambda trace, condition, a, b: trace(aten.where.self, condition, a, b),
 }
 
 
 def translate(model: onnx.ModelProto, source: str, shape: Shape, output: str, limits: Limits) -> Value:
     """The graph for an input of exactly this shape. Raises for an operator or a setting that is not handled."""
-    versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
-    layers.require(min(versions) >= _FIRST_OPSET and all(node.op_type in _TRANSLATIONS for node in model.graph.node))
     trace = Tracer(shape, limits)
+    result: Value = values_of(model, trace, {source: trace.input}, [output])[output]
+    layers.require(isinstance(result, Value))
+    return result
+
+
+def values_of(model: onnx.ModelProto, trace: Tracer, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
+    """The graph's tensors by name: constants, or values that depend on the `inputs`."""
+    (opset,) = {entry.version for entry in model.opset_import if entry.domain in _DOMAINS}
+    layers.require(opset in _OPSETS and all(node.op_type in TRANSLATIONS for node in model.graph.node))
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DOMAINS, opset)
+    needed = {*outputs, *(name for node in model.graph.node for name in node.input)} - {""}
     names: dict[str, Any] = {tensor.name: _setting(tensor) for tensor in model.graph.initializer}
-    names |= {source: trace.input, "": None}
+    names |= {**inputs, "": None}
     for node in model.graph.node:
+        layers.require(node.domain in _DOMAINS)
+        onnx.checker.check_node(node, context)  # Its inputs and attributes are those that this opset defines.
         settings = {item.name: _setting(onnx.helper.get_attribute_value(item)) for item in node.attribute}
         if node.op_type == "Split":
             settings.setdefault("num_outputs", len(node.output))
-        if node.op_type == "AveragePool" and set(settings.get("dilations", [])) == {1}:
-            del settings["dilations"]
-        results = _TRANSLATIONS[node.op_type](trace, *(names[name] for name in node.input), **settings)
-        names |= zip(node.output, results if isinstance(results, list) else [results], strict=False)
-    result: Value = names[output]
-    layers.require(isinstance(result, Value))
-    return result
+        operands = [names[name] for name in node.input]
+        halves = any(getattr(operand, "dtype", None) == torch.float16 for operand in operands)
+        layers.require(node.op_type == "Cast" or not halves)  # torch rounds them at other steps than ONNX does.
+        results = TRANSLATIONS[node.op_type](trace, *operands, **settings)
+        results = results if isinstance(results, list) else [results]
+        layers.require(needed.isdisjoint(node.output[len(results) :]))  # Such as a dropout's mask.
+        made = zip(node.output[: len(results)], results, strict=True)
+        names |= {name: result for name, result in made if name}
+    return names
 
 
 def _setting(value: Any) -> Any:

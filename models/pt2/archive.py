@@ -89,5 +89,10 @@ def dtype_of(code: int) -> torch.dtype:
     return DTYPES[code]
 
 
+def example_sizes(sizes: list[Json]) -> list[int]:
+    """Sizes or strides as they were for the example input, also where they are free."""
+    return [int((size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]) for size in sizes]
+
+
 def _numbers(sizes: list[Json]) -> list[int]:
     return [size["as_int"] for size in sizes]

@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 
 from smoothcert.errors import InputError
 from smoothcert.models.graphs.values import Arguments, Tracer, bind, example, mapped, shares_memory
-from smoothcert.models.pt2 import operators, rules
+from smoothcert.models.pt2 import aliasing, operators, rules
 from smoothcert.models.pt2.archive import Json, dtype_of
 from smoothcert.models.pt2.memory import View
 from smoothcert.models.refusals import first_line
@@ -46,7 +46,7 @@ class Interpreter:
                 self._scope(node)
             elif not operators.is_check(node["target"]):
                 try:
-                    self._name(node["outputs"], self._results(node))
+                    self._name(node["outputs"], self._results(node, graph["tensor_values"]))
                 except RuntimeError as error:
                     raise InputError(
                         f"The model's operator {node['target'][:100]!r} cannot be run: {first_line(error)}. Either the "
@@ -97,7 +97,7 @@ class Interpreter:
                 names.append(item.get("name", item.get("as_name")) if isinstance(item, dict) else None)
         self.names |= {name: view for name, view in zip(names, results, strict=False) if name and view}
 
-    def _results(self, node: Json) -> list[View | None]:
+    def _results(self, node: Json, layouts: Json) -> list[View | None]:
         target = node["target"]
         if not target.startswith("torch.ops."):
             values = [_read(self.operand(named["arg"])) for named in node["inputs"]]
@@ -116,15 +116,18 @@ class Interpreter:
                 require_stateless(first.memory.weight)
             return [first]
         several = isinstance(example(result), list | tuple)
+        recorded = None if in_place else aliasing.was_view(found, node, layouts)
         views: list[View | None] = []
         for index in range(len(example(result))) if several else [None]:
             value = self._part(result, index)
-            if isinstance(first, View) and value is first.read():
-                views.append(first)
-            elif isinstance(first, View) and shares_memory(value, first.read()):
-                views.append(first.derived(partial(self._again, found, arguments, index), value))
-            else:
+            if not isinstance(first, View) or not (
+                shares_memory(value, first.read()) if recorded is None else recorded
+            ):
                 views.append(None if value is None else View.whole(value))
+            elif value is first.read():
+                views.append(first)
+            else:
+                views.append(first.derived(partial(self._again, found, arguments, index), value))
         return views
 
     def _part(self, result: Any, index: int | None) -> Any:

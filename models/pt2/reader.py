@@ -17,7 +17,7 @@ from smoothcert.models.graphs.lowering import to_module
 from smoothcert.models.graphs.values import Tracer, Value, aten, shape_of
 from smoothcert.models.network import Network, Role, network_taking
 from smoothcert.models.probing import answer_position
-from smoothcert.models.pt2.archive import Json, Program, dtype_of, read_program
+from smoothcert.models.pt2.archive import Json, Program, dtype_of, example_sizes, read_program
 from smoothcert.models.pt2.interpreter import Interpreter, require_stateless
 from smoothcert.models.pt2.memory import View
 from smoothcert.models.refusals import require_one_float_input
@@ -34,19 +34,20 @@ def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) ->
     metas = [module["graph"]["tensor_values"][name] for name in names]
     require_one_float_input({name: str(dtype_of(meta["dtype"])) for name, meta in zip(names, metas, strict=True)})
     sizes = metas[0]["sizes"]
-    shape = tuple(int((size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]) for size in sizes)
+    shape = tuple(example_sizes(sizes))
     if len(shape) < 2 or min(shape) < 1:
         raise InputError(f"The model's input has shape {shape}. Export it with a batch of examples: (2, ...).")
 
     interpreter = Interpreter(Tracer(shape, limits), program.weight_types | {dtype_of(metas[0]["dtype"])})
     interpreter.names[names[0]] = View.whole(interpreter.trace.input)
     result = _result(program, interpreter)
-    recorded = to_module(result)
-    faster: list[Callable[[], nn.Module]] = [lambda: Regrouped(recorded, shape[0], at_once=True)]
+    recorded, lowered = to_module(result, literal=True), to_module(result)
+    faster: list[Callable[[], nn.Module]] = [lambda: Regrouped(lowered, shape[0], at_once=True)]
     if (freed := free_batch(result, limits, symbolic="as_expr" in sizes[0])) is not None:
-        faster.insert(0, lambda: recorded if freed is result else to_module(freed))
+        faster.insert(0, lambda: lowered if freed is result else to_module(freed))
     module = at_any_batch(recorded, shape, faster)
-    admits = _free_sizes(program.description, sizes[1:]) if not isinstance(module, Regrouped) else None
+    in_groups = any(isinstance(part, Regrouped) for part in module.modules())
+    admits = None if in_groups else _free_sizes(program.description, sizes[1:])
     return network_taking(shape[1:], module, role, "pt2", admits)
 
 

@@ -115,7 +115,7 @@ def test_an_untranslated_graph_with_a_batch_of_one_runs_whole_batches_from_sever
     model = Lambda(lambda m, x: m.head(m.act(m.conv(x)).view(1, -1)), conv=nn.Conv2d(3, 2, 8), act=nn.SELU())
     model.head = nn.Linear(2, 3)
     network = load_network(save_onnx(model, IMAGE, tmp_path / "m"))
-    assert (type(network.module), network.differentiable) == (OnnxModule, False)
+    assert (type(network.module.model), network.differentiable) == (OnnxModule, False)
     function, batches = copy.deepcopy(network.function(IMAGE)), [inputs(IMAGE, 5, seed) for seed in range(4)]
     with ThreadPoolExecutor(2) as pool:
         for x, found in zip(batches, pool.map(function, batches), strict=True):

@@ -49,7 +49,7 @@ def test_a_decomposed_graph_equals_the_original(tmp_path, make):
 
 
 def test_the_graph_is_in_the_form_that_the_engine_fuses(tmp_path):
-    graph = load_network(save_pt2(seeded(zoo.residual_cnn), IMAGE, tmp_path / "m", batch=1)).module
+    graph = load_network(save_pt2(seeded(zoo.residual_cnn), IMAGE, tmp_path / "m", batch=1)).module.model
     steps = [type(graph.get_submodule(n.target)) if n.op == "call_module" else n.target for n in graph.graph.nodes]
     assert steps[1:-1] == [
         *(nn.Conv2d, nn.BatchNorm2d, torch.relu, nn.Conv2d, nn.BatchNorm2d, operator.add, torch.relu),
@@ -98,7 +98,7 @@ def test_a_mask_for_each_window_is_repeated_for_each_input(tmp_path, batch):
 
     model = Lambda(forward, mask=inputs((2,), 4))
     network = load_network(save_pt2(model, (8,), tmp_path / "m", batch=batch))
-    assert isinstance(network.module, fx.GraphModule)
+    assert isinstance(network.module.model, fx.GraphModule)
     assert_same(network.function((8,)), model, (8,))
 
 
@@ -186,7 +186,7 @@ def test_no_text_from_the_archive_is_run_or_reaches_the_generated_code(padding_f
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
     path = with_text(padding_file, tmp_path / "m", old, json.dumps(code) if old.startswith('"') else code)
     if loads:
-        assert "open" not in load_network(path).module.code
+        assert "open" not in load_network(path).module.model.code
     else:
         with pytest.raises(InputError):
             load_network(path)
