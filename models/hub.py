@@ -5,7 +5,7 @@ from pathlib import Path
 from smoothcert.errors import InputError
 from smoothcert.models.refusals import first_line, needing_extra
 
-_SETTINGS = ["config.json", "preprocessor_config.json"]
+_SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
 _WEIGHTS = (["model.safetensors", "model-*-of-*.safetensors"], ["pytorch_model.bin"])
 
 

@@ -44,6 +44,7 @@ def build(settings: Mapping[str, Any], weights: Mapping[str, Tensor], limits: Li
     state = {key: checked(key, tensor, may_mask="mask" in key) for key, tensor in weights.items()}
     with _quietly(kind):
         config = known[kind](**_vetted(settings, known[kind]().to_dict(), len(weights)))
+        _require_no_second_word(settings, config)
         model_class = _model_class(config, settings.get("architectures") or [])
         with torch.device("meta"):
             outline = model_class(config)
@@ -61,10 +62,29 @@ def build(settings: Mapping[str, Any], weights: Mapping[str, Tensor], limits: Li
 
 
 def _model_class(config: Any, names: list[str]) -> Any:
-    """Some types have two heads, with and without a teacher."""
+    """Some types have two heads, with and without a teacher. A subclass has the same keys and another forward pass."""
     choices = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING[type(config)]
     choices = choices if isinstance(choices, tuple | list) else [choices]
-    return next((choice for choice in choices if choice.__name__ in names), choices[0])
+    named = [choice for choice in choices if choice.__name__ in names]
+    if names and not named:
+        raise needs_export(
+            f"The model was saved from the class {str(names[0])[:100]}, which is not Transformers' own "
+            f"{choices[0].__name__}, so its forward pass is unknown."
+        )
+    return (named or choices)[0]
+
+
+def _require_no_second_word(settings: Mapping[str, Any], config: Any) -> None:
+    """Transformers reads some settings under a second name too. Those are not passed on, so they must agree."""
+    again = [(config, name, settings[name]) for name in config.attribute_map if name in settings]
+    again += [(config.vision_config, *setting) for setting in (settings.get("vision_config_dict") or {}).items()]
+    for owner, name, value in again:
+        if not name.startswith(_UNWANTED) and getattr(owner, name, value) not in (value, _as_tuple(value)):
+            raise ValueError(f"config.json gives {name[:100]} two values")
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _vetted(settings: Mapping[str, Any], defaults: Mapping[str, Any], tensors: int) -> dict[str, Any]:

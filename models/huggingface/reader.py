@@ -9,7 +9,8 @@ from torch import Tensor
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
-from smoothcert.models.huggingface import preprocessing, repository, resnets
+from smoothcert.models import normalization
+from smoothcert.models.huggingface import preprocessing, processors, repository, resnets
 from smoothcert.models.network import Network
 from smoothcert.models.refusals import needing_extra, needs_export, reading
 
@@ -31,8 +32,7 @@ def read_folder(folder: Path, limits: Limits) -> Network:
         if "architecture" in config:
             network = _timm(config, weights, limits)
         else:
-            processor = repository.settings(folder, repository.PREPROCESSOR, limits)
-            network = _transformers(config, processor, weights, limits)
+            network = _transformers(config, repository.processor_settings(folder, limits), weights, limits)
         return replace(network, format="huggingface", class_names=_class_names(config))
 
 
@@ -43,18 +43,28 @@ def _timm(config: Settings, weights: Mapping[str, Tensor], limits: Limits) -> Ne
     return replace(network, resize=resize, normalization=preprocessing.timm_normalization(settings))
 
 
-def _transformers(config: Settings, processor: Settings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
-    resize = preprocessing.transformers_resize(processor, config.get("image_size"))
-    network = resnets.transformers_resnet(config, weights, resize.size, limits)
+def _transformers(config: Settings, stated: Settings | None, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+    """`stated` is the image processor's JSON, if there is one."""
+    if stated is None:
+        resize, units = preprocessing.unstated_resize(config.get("image_size")), normalization.PRESETS["imagenet"]
+        blue_first = False
+    else:
+        processor = processors.processor_for(stated, config)
+        resize, units = (
+            preprocessing.transformers_resize(processor),
+            preprocessing.transformers_normalization(processor),
+        )
+        blue_first = bool(processor.do_flip_channel_order)
+    network = None if blue_first else resnets.transformers_resnet(config, weights, resize.size, limits)
     if network is None:
         with needing_extra("A Transformers model other than a plain ResNet", "huggingface"):
             from smoothcert.models.huggingface import library
         model = library.build(config, weights, limits)
-        module = library.Logits(model, blue_first=bool(processor.get("do_flip_channel_order"))).eval()
+        shape = (int(config.get("num_channels", 3)), *resize.size)
         network = Network(
-            module, "classifier", type(model).__name__, (int(config.get("num_channels", 3)), *resize.size)
+            library.Logits(model, blue_first=blue_first).eval(), "classifier", type(model).__name__, shape
         )
-    return replace(network, resize=resize, normalization=preprocessing.transformers_normalization(processor))
+    return replace(network, resize=resize, normalization=units)
 
 
 def _class_names(config: Settings) -> tuple[str, ...] | None:

@@ -13,6 +13,7 @@ from smoothcert.models.archives import json_object
 from smoothcert.models.checkpoints.files import read_weights
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+_PROCESSORS = "processor_config.json"
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin")
 """In order of preference."""
 
@@ -28,7 +29,7 @@ def unpack(archive: zipfile.ZipFile, root: str, folder: Path, limits: Limits) ->
     """Write out just the files that are read, under their bare names."""
     paths = {PurePosixPath(member.filename): member for member in archive.infolist()}
     members = {path.name: member for path, member in paths.items() if path.parent == PurePosixPath(root)}
-    names = [*_weight_files(list(members)), *members.keys() & {CONFIG, PREPROCESSOR}]
+    names = [*_weight_files(list(members)), *members.keys() & {CONFIG, PREPROCESSOR, _PROCESSORS}]
     limits.enforce("tensor_bytes", sum(members[name].file_size for name in names), "The model's unpacked size")
     for name in names:
         with archive.open(members[name]) as packed, (folder / name[-100:]).open("wb") as file:
@@ -41,6 +42,13 @@ def settings(folder: Path, name: str, limits: Limits) -> dict[str, Any]:
         return {}
     with (folder / name).open("rb") as file:
         return json_object(file.read(limits.json_bytes + 1), name, limits)
+
+
+def processor_settings(folder: Path, limits: Limits) -> dict[str, Any] | None:
+    """The image processor's JSON. The library prefers the one that is saved inside a processor of images and text."""
+    if (nested := settings(folder, _PROCESSORS, limits).get("image_processor")) is not None:
+        return dict(nested)
+    return settings(folder, PREPROCESSOR, limits) if (folder / PREPROCESSOR).is_file() else None
 
 
 def weights(folder: Path, limits: Limits) -> dict[str, Tensor]:

@@ -18,6 +18,14 @@ from smoothcert.models.refusals import needs_export
 Settings = Mapping[str, Any]
 
 _PARTS = {"convolution": ("conv", 0), "normalization": ("bn", 1)}
+_PLAIN = {
+    "model_type": "resnet",
+    "architectures": ["ResNetForImageClassification"],
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
+"""The settings that change the forward pass and no weight's shape, as they are in the built-in blocks."""
 
 
 def timm_resnet(config: Settings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits) -> Network:
@@ -35,8 +43,7 @@ def transformers_resnet(
     config: Settings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits
 ) -> Network | None:
     """None unless the configuration is that of a built-in ResNet."""
-    altered = config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck")
-    if config["model_type"] != "resnet" or config.get("hidden_act", "relu") != "relu" or altered:
+    if any(config.get(name, value) != value for name, value in _PLAIN.items()):
         return None
     for depth, (block, depths) in FOUR_STAGES.items():
         standard = {

@@ -4,27 +4,26 @@ import json
 import shutil
 import sys
 
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import transformers
-from PIL import Image
 
 from smoothcert.errors import InputError
 from smoothcert.models.architectures.catalog import build
-from smoothcert.models.huggingface.preprocessing import transformers_normalization, transformers_resize
+from smoothcert.models.huggingface import resnets
 from smoothcert.models.load import load_network
-from smoothcert.models.network import Resize
+from smoothcert.resize import Resize
 from tests.support.model_zoo import inputs, seeded
 
 SHAPE = (3, 16, 16)
-PROCESSOR = {"size": 16, "do_normalize": True, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.5, 0.5]}
+PROCESSOR = {"size": 16, "image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.5, 0.5]}
 CONFIGS = {
     "vit": {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8},
     "resnet": {"depths": [1] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"},
     "convnext": {"depths": [1, 1], "hidden_sizes": [4, 8], "num_stages": 2},
 }
+BOTTLENECKS = {"depths": [2] * 4, "hidden_sizes": [256, 512, 1024, 2048], "layer_type": "bottleneck"}
 
 
 def save(folder, kind, **changes):
@@ -51,7 +50,10 @@ def assert_same(network, model):
         ("vit", {}, "ViTForImageClassification"),
         ("convnext", {}, "ConvNextForImageClassification"),
         ("resnet", {}, "resnet10"),
+        ("resnet", BOTTLENECKS, "resnet26"),
         ("resnet", {"hidden_act": "gelu"}, "ResNetForImageClassification"),
+        ("resnet", {"downsample_in_first_stage": True}, "ResNetForImageClassification"),
+        ("resnet", BOTTLENECKS | {"downsample_in_bottleneck": True}, "ResNetForImageClassification"),
     ],
 )
 def test_a_folder_gives_transformers_own_logits(tmp_path, kind, changes, architecture):
@@ -79,7 +81,10 @@ def test_settings_that_name_code_or_downloads_are_not_passed_on(tmp_path):
     ("changes", "message"),
     [
         ({"auto_map": {"AutoModel": "code.Model"}}, "code of its own"),
-        ({"model_type": "gpt2"}, "no plain image classifier of the type 'gpt2'"),
+        (
+            {"model_type": "gpt2", "image_processor_type": "ViTImageProcessor"},
+            "no plain image classifier of the type 'gpt2'",
+        ),
         ({"num_hidden_layers": 2}, "they lack"),
         ({"qkv_bias": False}, "have an unknown key"),
         ({"num_hidden_layers": 10**9}, "more than the weights could fill"),
@@ -100,34 +105,36 @@ def test_timms_resnets_load_with_their_constants_and_its_other_models_are_refuse
     settings = {"input_size": SHAPE, "crop_pct": 0.8, "interpolation": "bicubic", "mean": [0.5] * 3, "std": [2] * 3}
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet10", "pretrained_cfg": settings}))
     network = load_network(tmp_path)
-    assert network.resize == Resize((16, 16), 20, "bicubic")
+    assert network.resize == Resize((16, 16), 20, "bicubic", library="timm")
     torch.testing.assert_close(network.function(SHAPE)(inputs(SHAPE)), model((inputs(SHAPE) - 0.5) / 2))
+    for changes in ({"model_args": {"act_layer": "silu"}}, {"model_args": None, "global_pool": "max"}):
+        edit(tmp_path, **changes)
+        with pytest.raises(InputError, match="resnet10, altered"):
+            load_network(tmp_path)
     edit(tmp_path, architecture="resnetblur18")
     with pytest.raises(InputError, match=r"(?s)resnetblur18.*timm\.create_model"):
         load_network(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("ViT", {}),
-        ("ViT", {"do_rescale": False}),
-        ("ConvNext", {"size": {"shortest_edge": 28}}),
-        ("DeiT", {}),
-        ("MobileViT", {}),
-        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 2 / 255}),
-    ],
-)
-def test_sizes_and_constants_are_those_of_transformers_processors(name, settings):
-    processor = getattr(transformers, f"{name}ImageProcessorPil")(**settings)
-    expected = processor(Image.new("RGB", (400, 300), (51, 51, 51)), return_tensors="np").pixel_values[0]
-    saved = json.loads(processor.to_json_string())
-    units = transformers_normalization(saved)
-    assert transformers_resize(saved, None).size == expected.shape[1:]
-    found = (0.2 - np.array(units.mean)) / units.std
-    np.testing.assert_allclose(
-        np.broadcast_to(found, 3), expected[:, len(expected[0]) // 2, len(expected[0]) // 2], rtol=1e-5
-    )
+def test_every_setting_of_transformers_resnet_is_one_that_the_built_in_blocks_account_for():
+    own = transformers.ResNetConfig().to_dict().keys() - transformers.PretrainedConfig().to_dict().keys()
+    shapes = {"num_channels", "embedding_size", "hidden_sizes", "depths", "layer_type"}
+    assert own - shapes - {"out_features", "out_indices", "stage_names"} <= resnets._PLAIN.keys()
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+def test_a_subclass_with_the_same_keys_is_refused(tmp_path, kind):
+    save(tmp_path, kind)
+    edit(tmp_path, architectures=["MyClassifier"])
+    with pytest.raises(InputError, match="saved from the class MyClassifier"):
+        load_network(tmp_path)
+
+
+def test_a_setting_with_two_values_is_refused(tmp_path):
+    save(tmp_path, "convnext")
+    edit(tmp_path, num_hidden_layers=1)
+    with pytest.raises(InputError, match="num_hidden_layers two values"):
+        load_network(tmp_path)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
