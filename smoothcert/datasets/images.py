@@ -49,15 +49,17 @@ def write_images(
 
 
 def _checked_header(entry: Entry, limits: Limits) -> Header:
-    with opened(entry.read(limits), entry.title) as image:
+    with opened(data := entry.read(limits), entry.title) as image:
         limits.enforce("image_pixels", image.width * image.height, f"The number of pixels in {entry.title}")
-        return header_of(image, entry.title)
+        return header_of(image, data, entry.title)
 
 
 def _notes(headers: Sequence[Header], channels: int) -> list[str]:
     counts = {
         "Turned upright, as their EXIF says": sum(header.turned for header in headers),
         "Read without their alpha channel, as torchvision does": sum(header.alpha for header in headers),
+        "Read at 8 bits to a channel, where they have 16": sum(header.shortened for header in headers),
+        "CMYK, and made RGB without a colour profile, as torchvision does": sum(header.inks for header in headers),
         "Grey, and repeated in three channels": sum(channels == 3 and not header.colour for header in headers),
     }
     return [f"{what}: {count:,} of the {len(headers):,} images." for what, count in counts.items() if count]
