@@ -163,7 +163,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _referred(namespace: Mapping[str, Any], names: list[str], entered: set[int]) -> dict[str, Any]:
     """What code with these names can reach in a namespace, and in the Python modules that it holds."""
-    found = {name: namespace[name] for name in names if name in namespace}
+    # Code that looks a name up as it runs can reach anything there.
+    reaches_all = not {"getattr", "vars", "__dict__"}.isdisjoint(names) if entered else "globals" in names
+    own = [name for name in namespace if not name.startswith("__")] if reaches_all else names
+    found = {name: namespace[name] for name in own if name in namespace}
     for name, value in found.items():
         if isinstance(value, ModuleType) and _is_installed(vars(value)):
             found[name] = value, _patches({each: vars(value).get(each) for each in names})

@@ -83,7 +83,8 @@ def _taken(kind: type[Options], given: dict[str, Any]) -> Options:
     """Options of this kind, made of the keywords that are theirs. Those are taken out of `given`."""
     names = [field.name for field in dataclasses.fields(kind) if field.name in given and field.name != "role"]
     values: dict[str, Any] = {name: given.pop(name) for name in names}
-    return kind(**values | {name: tuple(value) for name, value in values.items() if isinstance(value, list)})
+    values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+    return kind(**values)
 
 
 def run(

@@ -79,7 +79,7 @@ def _normalizer(found: Normalizer) -> str:
 
 def _units(units: Units) -> str:
     text = f"{_shape(units.shape)}, from {' to '.join(map(number, units.value_range))}"
-    if given_as := " ".join(filter(None, [units.given_shape and _shape(units.given_shape), units.given_type])):
+    if given_as := " ".join(filter(None, [_shape(units.given_shape or ()), units.given_type])):
         text += f"; given as {given_as}"
     if units.divided_by is not None:
         text += "; in the data's own units" if units.divided_by == 1 else f"; divided by {exact(units.divided_by)}"

@@ -32,6 +32,8 @@ class Config:
 SCALE = {scale}
 helpers = types.ModuleType("helpers")
 helpers.shift = {shift}
+looked_up = types.ModuleType("looked_up")
+looked_up.by_name = {by_name}
 
 def squash(x, power={default}):
     return x * x.abs() ** power
@@ -44,7 +46,7 @@ class Base(nn.Module):
 
     @property
     def bias(self):
-        return {in_property}
+        return {in_property} + getattr(looked_up, "by_name")
 
 class Net(Base):
     def __init__(self):
@@ -68,7 +70,7 @@ class Net(Base):
         return self.other(x) if x.abs().max() < 1e6 else x * {rare_branch}
 """
 NUMBERS = "scale shift default class_attribute in_property weight slope temperature config array tensor closure"
-FIRST = dict.fromkeys([*NUMBERS.split(), "partial", "hook", "rare_branch"], "1.0")
+FIRST = dict.fromkeys([*NUMBERS.split(), "partial", "by_name", "hook", "rare_branch"], "1.0")
 FIRST |= {"activation": "relu", "built_in": "torch.abs", "member": "'d'"}
 OTHER = dict.fromkeys(FIRST, "2.0") | {"activation": "tanh", "built_in": "torch.sin", "member": "'z'"}
 
