@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from smoothcert.errors import Reading, UnstatedError
+from smoothcert.models.layers import ChannelsFirst
 from smoothcert.models.network import Network
 from smoothcert.models.probing import MisfitError, single_output, trial_inputs
 from smoothcert.models.shapes import Feed, Shape, canonical, feeds, has_colours
@@ -74,6 +75,21 @@ def unknown_layout(network: Network, doubt: str) -> UnstatedError:
             Reading("it takes colours pixel by pixel, as in Keras", {"input_layout": "channels_last"}),
         ],
     )
+
+
+def check_generated(network: Network, generator: nn.Module, shape: Shape) -> None:
+    """Ask for the layout of a classifier that would also take a generator's images channels last, as they are made.
+
+    `generator` is the function that gives them in `shape`, with the channels first.
+    """
+    if (
+        network.layout is None
+        and has_colours(shape)
+        and any(type(part) is ChannelsFirst for part in generator.modules())
+    ):
+        taken = {feed.layout for feed in network.feeds(shape, shape) if takes(network, shape, feed)}
+        if len(taken) > 1:
+            raise unknown_layout(network, "works on both layouts, and the generator makes images channels last")
 
 
 def bare_module(

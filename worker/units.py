@@ -122,8 +122,11 @@ def _in_unit_range(dataset: Dataset) -> bool:
 
 
 def _model_takes_images(network: Network | None) -> bool:
-    """Whether it gets three axes. Without a model, the inputs are to be compared with a generator's images."""
-    return network is None or len(network.feed.shape if network.feed else network.input_shape or ()) == 3
+    """Whether it needs three axes. Without a model, the inputs are to be compared with a generator's images."""
+    if network is None:
+        return True
+    flattens = network.architecture.partition("-")[0] in ("linear", "mlp")
+    return not flattens and len(network.feed.shape if network.feed else network.input_shape or ()) == 3
 
 
 def _given_as_matrices(dataset: Dataset) -> bool:

@@ -23,10 +23,11 @@ def test_the_query_over_http(service):
 @pytest.mark.parametrize("files", ["demo", "mnist"])
 def test_measured_distances_lie_under_their_bounds(service, files):
     generator, model = demo.GENERATOR, demo.CLASSIFIER
+    named = {"architecture": "lenet", "normalize": "none"} if files == "mnist" else {}
     if files == "mnist":
         generator, model = shared("models/mnist_dcgan.pt2"), shared("models/mnist_lenet_noise_0.25.pth.tar")
     with smoothcert.Client(service.url) as client:
-        common = {"generator": generator, "model": model, "seed": 0, "steps": 10}
+        common = {"generator": generator, "model": model, "seed": 0, "steps": 10, **named}
         bound = client.run("generator_bound", samples=24, class_samples=2000, latent_radii=[0.6, 1.6], **common).result
         attack = client.run("attack", samples=16, **common)
         arrays = np.load(io.BytesIO(attack.files[attack.rows[0].file]))

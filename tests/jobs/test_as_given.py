@@ -252,3 +252,15 @@ def test_an_attack_finds_the_distances_of_the_array_as_given():
     model, distances = half_space((4, 4, 3), x := values((4, 4, 3)))
     outcome = toys.run("attack", model=model, dataset=(x, (distances > 0).astype(int)), clip=False)
     np.testing.assert_allclose(toys.distances(outcome), abs(distances), rtol=0.02, atol=1e-3)
+
+
+def test_a_generator_that_makes_channels_last_is_not_permuted_unasked():
+    generator = toys.as_generator(nn.Sequential(head(5, 48), nn.Sigmoid(), nn.Unflatten(1, (4, 4, 3))))
+    with pytest.raises(UnstatedError, match="generator makes images channels last"):
+        toys.run("attack", model=flattening((48,)), generator=generator, samples=2)
+
+
+def test_training_asks_for_the_units_of_an_integer_series():
+    x = (values((12, 40), 8) * 200).astype(int)
+    with pytest.raises(UnstatedError, match="need not be pixels"):
+        toys.run("train", architecture="linear", dataset=(x, np.arange(8) % 2), sigma=1)

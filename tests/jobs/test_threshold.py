@@ -109,7 +109,7 @@ def test_an_attack_measures_from_the_cut_and_asks_about_each_model():
 
 
 def test_a_generator_bound_counts_classes_at_the_cut():
-    common = {"generator": toys.as_generator(toys.linear(np.eye(2))), "samples": 30, "steps": 10, "class_samples": 999}
+    common = {"generator": toys.as_generator(toys.linear(np.eye(2))), "samples": 40, "steps": 10, "class_samples": 999}
     with pytest.raises(UnstatedError, match="threshold is unknown"):
         toys.run("generator_bound", model=fitted_to_labels(), **common)
     outcome = toys.run("generator_bound", model=from_module(fitted_to_labels(), LoadOptions(threshold=0.5)), **common)
