@@ -25,6 +25,7 @@ from smoothcert.measure.witness import UNDECIDED, Witnesses, check
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.generator_witness import CANDIDATES, candidate_looks, input_looks, provable_lead, proven_class
 from smoothcert.theory.noise import Norm
+from smoothcert.theory.noise.grid import rounding_allowance
 
 _RIVALS = 2
 _HEAD_START = 0.05
@@ -77,8 +78,9 @@ class SmoothedTarget:
         if known == UNDECIDED:
             return Bracket(None, 0.0, check(lambda *_: classes, x[None], classes, x[None], self.norm))
         votes = self._count(Span(x, Phase.ESTIMATE, index, 0, self.n), notebook)[known]
-        p_lower = float(lower_bound(votes=votes, draws=self.n, alpha=self.alpha))
-        certified = self.voter.streams.noise.radius(p_lower, self.norm) if p_lower > 0.5 else 0.0
+        noise = self.voter.streams.noise
+        p_lower = float(lower_bound(votes=votes, draws=self.n, alpha=self.alpha)) - rounding_allowance(noise)
+        certified = noise.radius(p_lower, self.norm) if p_lower > 0.5 else 0.0
 
         def judge(number: int, perturbed: Tensor, _: Tensor) -> Tensor:
             now = self._decide(perturbed[0], (index, number), candidate_looks(self.n), notebook, leaving=known)

@@ -1,8 +1,9 @@
-"""Standard variates with their tails intact, on the CPU and on a GPU.
+"""Standard variates in float64, on the CPU and on a GPU.
 
-A sampler that cannot reach an event hides it from the vote, and so overstates the vote rate. torch's float32
-normals stop at 5.8 on the CPU and 6.7 on CUDA, which is too soon at ImageNet size. Here the mass out of reach is
-below 2^-52 for each coordinate.
+A sampler that cannot reach an event hides it from the vote, and so overstates the vote rate. torch's float32 normals
+stop at 5.8 on the CPU and 6.7 on CUDA, which is too soon at ImageNet size. Here each variate is a few float64
+operations on uniforms of 53 bits or more. The allowance in `theory.noise.grid` rests on that, so a change to these
+operations needs its bound checked again.
 """
 
 import math
@@ -11,61 +12,65 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.float64]
 
-# A 31-bit uniform is coarse near 0, so an exponential past this point is drawn again. The exponential has no
-# memory: given that it passed the point, it is the point plus a fresh one.
-_COARSE_BELOW = 2**15
-_COARSE_POINT = 16 * math.log(2)
+# The circle is cut into this many arcs, so short that two terms of a series give a turn within one to the last bit.
+ARCS = 2**14
+# Each arc's middle, as a complex number. Quarter turns are exact, and small angles are rounded less.
+_MIDDLES = np.outer([1, 1j, -1, -1j], np.exp(2j * math.pi / ARCS * (np.arange(ARCS // 4) + 0.5))).ravel()
 
 
 class NumpySource:
-    """Float32 arrays, at about twice the speed of `Generator.standard_normal`."""
+    """Float64 arrays."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         self._generator = np.random.Generator(np.random.SFC64(seed))
 
     def normal(self, rows: int, columns: int) -> Floats:
-        """Box-Muller: an exponential gives the length of a pair, and a uniform its angle."""
+        """Box-Muller: an exponential gives the length of a pair, and a uniform its angle.
+
+        The angle is an arc's middle plus a small turn, which is quicker than a float64 sine and cosine.
+        """
         pairs = (rows * columns + 1) // 2
-        length = self._exponential(self._bits(pairs))
-        length *= np.float32(2)
+        length = self._log_uniform(pairs)
+        length *= -2
         np.sqrt(length, out=length)
-        angle = self._bits(pairs).astype(np.float32)
-        angle *= np.float32(math.pi / 2**31)
-        out = np.empty((2, pairs), np.float32)
-        np.cos(angle, out=out[0])
-        np.sin(angle, out=out[1])
-        out *= length
-        return out.reshape(-1)[: rows * columns].reshape(rows, columns)
+        bits = self._bits(pairs)
+        turn = bits.astype(np.float64)
+        turn *= math.pi / ARCS / 2**63
+        square = turn * turn
+        out = np.empty(pairs, np.complex128)
+        cosine = square * (-1 / 2)
+        cosine += 1
+        np.multiply(cosine, length, out=out.real)
+        square *= -1 / 6
+        square += 1
+        turn *= square  # Now the turn's sine.
+        np.multiply(turn, length, out=out.imag)
+        out *= _MIDDLES.take(bits & (ARCS - 1))
+        return out.view(np.float64)[: rows * columns].reshape(rows, columns)
 
     def laplace(self, rows: int, columns: int) -> Floats:
-        bits = self._bits(rows * columns)
-        out = self._exponential(bits)
-        return np.copysign(out, bits.view(np.float32), out=out).reshape(rows, columns)
+        out = self._log_uniform(rows * columns)
+        signs = self._bits(len(out) // 8 + 1).view(np.int8)[: len(out)]
+        return np.copysign(out, signs, out=out).reshape(rows, columns)
 
     def uniform(self, rows: int, columns: int) -> Floats:
-        out = self._bits(rows * columns).astype(np.float32)
-        out += np.float32(0.5)
-        out *= np.float32(2**-31)
+        out = self._bits(rows * columns).astype(np.float64)
+        out *= 2.0**-63
         return out.reshape(rows, columns)
 
-    def gamma(self, shape: float, rows: int) -> NDArray[np.float64]:
+    def gamma(self, shape: float, rows: int) -> Floats:
         return self._generator.standard_gamma(shape, (rows, 1))
 
-    def _bits(self, count: int) -> NDArray[np.int32]:
-        return self._generator.bit_generator.random_raw((count + 1) // 2).view(np.int32)[:count]
+    def _bits(self, count: int) -> NDArray[np.int64]:
+        return self._generator.bit_generator.random_raw(count).view(np.int64)
 
-    def _exponential(self, bits: NDArray[np.int32]) -> Floats:
-        """From the low 31 bits; the sign bit stays free."""
-        low = bits & np.int32(2**31 - 1)
-        out = low.astype(np.float32)
-        out += np.float32(0.5)
-        out *= np.float32(2**-31)
-        np.log(out, out=out)
-        np.negative(out, out=out)
-        coarse = np.flatnonzero(low < _COARSE_BELOW)
-        out[coarse] = _COARSE_POINT + self._generator.standard_exponential(len(coarse))
+    def _log_uniform(self, count: int) -> Floats:
+        """The logarithms of multiples of 2^-53 in (0, 1]. torch's float64 logarithm is quicker than NumPy's."""
+        out = self._generator.random(count)
+        np.subtract(1, out, out=out)
+        torch.from_numpy(out).log_()
         return out
 
 

@@ -8,6 +8,7 @@ import torch
 
 from smoothcert.measure.sources import CudaSource, NumpySource
 from smoothcert.theory.noise import Noise, Source
+from smoothcert.theory.noise.grid import grid_step
 
 
 class Phase(IntEnum):
@@ -43,6 +44,11 @@ class Streams:
     noise: Noise
     seed: int
     device: torch.device
+    step: float = 0
+    """Of the grid that noisy inputs are rounded to. By default that of `noise`, and it stays if `noise` is replaced."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "step", self.step or grid_step(self.noise))
 
     @property
     def block(self) -> int:
@@ -51,10 +57,18 @@ class Streams:
         return 1 << (min(max(elements // self.noise.dimension, 1), 4096).bit_length() - 1)
 
     def add(self, x: torch.Tensor, key: tuple[int, ...], start: int, *, out: torch.Tensor) -> None:
-        """Write flat `x` plus the draws from number `start` on into the rows of `out`. Nothing is clipped."""
+        """Write flat `x` plus the draws from number `start` on into the rows of `out`, rounded to the grid.
+
+        Nothing is clipped. What is written depends on x + noise through its cell alone, and so says no more about x.
+        """
+        # The noise meets only x's offset from the grid, which is exact, so a large x costs the sum no digits.
+        cells = x.double() / self.step
+        offset = cells - cells.round()
+        nearest = cells.round_().mul_(self.step).add_(0.0)  # Adding 0 turns -0 into 0, whose sign a model could read.
         block, stop = self.block, start + len(out)
         for number in range(start // block, (stop - 1) // block + 1):
             first, last = max(start, number * block), min(stop, (number + 1) * block)
             draws = self.noise.sample(source_for(self.device, self.seed, *key, number), block)
             wanted = torch.as_tensor(draws[first - number * block : last - number * block])
-            torch.add(wanted, x, out=out[first - start : last - start])
+            torch.add(offset, wanted, alpha=1 / self.step, out=wanted).round_()
+            out[first - start : last - start] = torch.add(nearest, wanted, alpha=self.step, out=wanted)

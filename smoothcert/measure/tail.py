@@ -29,7 +29,7 @@ class Conditioned:
     def sample(self, source: Source, rows: int) -> torch.Tensor:
         # Lengths are drawn on the host, by a generator whose seed is the bits of the stream's first variates.
         rng = np.random.default_rng(np.array(source.gamma(1.0, 4).tolist()).ravel().view(np.uint64))
-        directions = torch.as_tensor(source.normal(rows, self.dimension)).double()
+        directions = torch.as_tensor(source.normal(rows, self.dimension))
         lengths = torch.from_numpy(self._lengths(rng, rows)).to(directions.device)
         return directions.mul_((lengths / directions.norm(dim=1).clamp_min(1e-300))[:, None])
 

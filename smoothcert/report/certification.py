@@ -40,9 +40,14 @@ def certification(
     dimension: int,
     rows: Sequence[CertifyRow],
     radii: Sequence[float] | None = None,
+    allowance: float | None = None,
 ) -> Certification:
-    """The table is at `radii`; else at 0 and the request's radii; else at round radii that n can reach."""
-    largest = largest_radius(options.noise_at(sigma, dimension), norm=options.norm, n=options.n, alpha=options.alpha)
+    """The table is at `radii`; else at 0 and the request's radii; else at round radii that n can reach.
+
+    `allowance` is for rows that an earlier job drew: give the one that it recorded.
+    """
+    noise = options.noise_at(sigma, dimension)
+    largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=allowance)
     radii = radii or (sorted({0.0, *options.radii}) if options.radii else table_radii(largest))
     labelled = rows[0].label is not None
     abstained = sum(row.abstained for row in rows)
@@ -57,5 +62,5 @@ def certification(
         draws=draws,
         draws_saved=len(rows) * (options.n0 + options.n) - draws,
         largest_radius=largest,
-        stopping=StoppingSchedule.of(options.rule_at(sigma, dimension)),
+        stopping=StoppingSchedule.of(options.rule_at(sigma, dimension, allowance)),
     )

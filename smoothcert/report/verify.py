@@ -16,6 +16,7 @@ from smoothcert.schemas.saved import SavedJob
 from smoothcert.schemas.smoothing_bound import SmoothingBoundRequest
 from smoothcert.schemas.sweep import SweepRow
 from smoothcert.theory.confidence import lead_p_value
+from smoothcert.theory.noise.grid import rounding_allowance
 from smoothcert.theory.stopping import Look, Rule, Verdict
 
 _PROBLEMS_SHOWN = 20
@@ -32,11 +33,16 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
     checked: list[str] = []
     not_checked: list[str] = []
     problems: list[str] = []
+    on_grid = any(found.figures.stopping.allowance for found in sets)
     for found in sets:
         place = f"At sigma {found.request.sigma:g}: " if len(sets) > 1 else ""
-        problems += [place + problem for problem in _certificate_problems(found)]
+        problems += [place + problem for problem in _certificate_problems(found, on_grid)]
     if sets:
         checked += [f"The radius of each of {len(job.rows):,} rows, from its counts.", "The summary, from the rows."]
+        if not on_grid:
+            not_checked.append(
+                "Floating point: the noise was not rounded to a grid, so the radii assume real arithmetic."
+            )
         if job.result.kind != "certify":
             not_checked.append("The figures that a certify job does not have, such as ceilings or the best sigma.")
         if isinstance(request, SmoothingBoundRequest):
@@ -73,7 +79,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _certificate_problems(found: Certificates) -> Iterator[str]:
+def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:
     request, figures, rows = found.request, found.figures, found.rows
     if figures.dimension < 1 or figures.dimension != math.prod(found.preflight.shape):
         yield f"dimension is {figures.dimension}, but an input has the shape {found.preflight.shape}."
@@ -84,12 +90,13 @@ def _certificate_problems(found: Certificates) -> Iterator[str]:
     yield from _selection_problems([row.index for row in rows], request)
     if len({row.label is None for row in rows}) > 1:
         yield "Some rows have a label and others have none."
-    rule = request.rule_at(request.sigma, figures.dimension)
+    allowance = rounding_allowance(request.noise_at(request.sigma, figures.dimension)) if on_grid else 0.0
+    rule = request.rule_at(request.sigma, figures.dimension, allowance)
     for row in rows:
         yield from (f"Row {row.index}: {problem}" for problem in _row_problems(row, rule, request))
 
     table = [point.radius for point in figures.certified_accuracy or ()]
-    rebuilt = certification(request, request.sigma, figures.dimension, rows, table)
+    rebuilt = certification(request, request.sigma, figures.dimension, rows, table, allowance)
     yield from _differences(figures.model_dump(), rebuilt.model_dump(), "the rows and the request give")
 
 

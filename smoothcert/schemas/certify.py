@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, Norm, Probability, Record, Result, Row
+from smoothcert.schemas.base import Citation, Confidence, Id, Norm, Record, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
 from smoothcert.schemas.stopping import StoppingSchedule
@@ -31,7 +31,7 @@ class CertifyOptions(SamplingRequest):
     """Decide just these radii, with far fewer draws."""
     tolerance: float | None = Field(None, gt=0, lt=1)
     """Without radii: the share of its radius that an input may give up, on average, to stop early. 0.01 if absent."""
-    confidence: Probability = 0.95
+    confidence: Confidence = 0.95
     """Of the lower bounds on certified accuracy."""
 
     @field_validator("radii")
@@ -56,8 +56,8 @@ class CertifyOptions(SamplingRequest):
             radii=self.radii,
         )
 
-    def rule_at(self, sigma: float, dimension: int) -> "Rule":
-        """The stopping rule. Raises InputError if n cannot reach what is asked."""
+    def rule_at(self, sigma: float, dimension: int, allowance: float | None = None) -> "Rule":
+        """The stopping rule, with a recorded `allowance` if given. Raises InputError if n cannot reach what is asked."""
         from smoothcert.theory.stopping import make_rule
 
         return make_rule(
@@ -69,6 +69,7 @@ class CertifyOptions(SamplingRequest):
             stopping=self.stopping,
             radii=tuple(self.radii) if self.radii else None,
             tolerance=self.tolerance,
+            allowance=allowance,
         )
 
     def citations(self) -> list[Citation]:

@@ -29,12 +29,14 @@ class StoppingSchedule(Record):
     radii: list[float] | None
     """The radii that an adaptive job decided. It says nothing of those between or above them."""
     vote_rates: list[float] | None
-    """What each of `radii` needs."""
+    """What each of `radii` needs. The tests are of these plus the allowance."""
     most_misses: list[list[int]] | None
     """For each of `radii` and each look: the most votes for other classes with which it passes, or -1."""
     tolerance: float | None
     """Without radii: the share of its radius that an input may give up, on average."""
     bands: list[RateBand] | None
+    allowance: float = 0
+    """For floating point: what is taken off a bound from the counts to give `p_lower`. 0 if there was no grid."""
 
     @classmethod
     def of(cls, rule: "Rule") -> Self:

@@ -27,9 +27,9 @@ def noisy(streams, key, start, rows, x=0.0):
     ("name", "law"), [("normal", stats.norm()), ("laplace", stats.laplace()), ("uniform", stats.uniform(-1, 2))]
 )
 def test_variates_have_their_law_and_are_independent(device, name, law):
-    z = numbers(getattr(source_for(device, 1), name)(2, 200_001))
+    z = numbers(getattr(source_for(device, 1), name)(200_001, 2)).T
     assert stats.kstest(z.ravel(), law.cdf).pvalue > 1e-3
-    # The two rows hold the two halves of each Box-Muller pair.
+    # The two columns hold the two halves of each Box-Muller pair.
     for pair in (z, np.abs(z), (z[0, 1:], z[0, :-1])):
         assert stats.pearsonr(*pair).pvalue > 1e-3
 
@@ -40,22 +40,10 @@ def test_gamma_variates_have_their_law(device, shape):
 
 
 def test_the_far_tail_has_its_due_share():
-    """The length of a pair passes 5 with probability exp(-12.5), which is past the point of redrawing."""
+    """The length of a pair passes 5 with probability exp(-12.5)."""
     source = NumpySource(np.random.SeedSequence(3))
-    far = sum(int(((source.normal(2, 2**19) ** 2).sum(0) > 25).sum()) for _ in range(48))
+    far = sum(int(((source.normal(2**19, 2) ** 2).sum(1) > 25).sum()) for _ in range(48))
     assert stats.binomtest(far, 48 * 2**19, math.exp(-12.5)).pvalue > 1e-3
-
-
-def test_the_tail_goes_on_past_what_the_bits_can_say():
-    """Given the rarest bits, the length is still random, and reaches where 31 bits alone (6.7) never could."""
-
-    class Rarest(NumpySource):
-        def _bits(self, count):
-            return np.zeros(count, np.int32)
-
-    length = Rarest(np.random.SeedSequence(4)).normal(2, 500_000)[0].astype(np.float64)
-    assert stats.kstest(length**2 / 2, stats.expon(16 * math.log(2)).cdf).pvalue > 1e-3
-    assert length.max() > 6.7
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

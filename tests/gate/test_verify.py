@@ -1,6 +1,7 @@
 """`verify` accepts what the service made, and rejects each way of improving it by hand."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,3 +127,18 @@ def test_files_are_matched_by_their_hashes(tmp_path):
 def test_a_job_with_nothing_to_check_is_not_called_verified():
     with pytest.raises(InputError, match="no certificates"):
         verify(saved(dry_run=True))
+
+
+@pytest.mark.parametrize("name", ["fixed", "radii", "tolerance", "predict", "sweep", "smoothing_bound"])
+def test_a_result_from_before_the_grid_verifies_and_is_told_apart(name):
+    outcome = verify(SavedJob.read(Path(__file__).parents[1] / "reference" / "saved-format-1" / f"{name}.json"))
+    assert outcome.problems == []
+    assert any("real arithmetic" in line for line in outcome.not_checked) == (name != "predict")
+
+
+def test_a_smaller_allowance_is_rejected():
+    def shrink(document):
+        document["result"]["stopping"]["allowance"] /= 2
+
+    assert not any("real arithmetic" in line for line in verify(saved()).not_checked)
+    assert "stopping.allowance is" in edited(saved(), shrink).problems[0]

@@ -24,7 +24,7 @@ FAMILIES = [
 def draws(noise, rows):
     sample = noise.sample(NumpySource(np.random.SeedSequence(1)), rows)
     assert sample.shape == (rows, noise.dimension)
-    assert sample.dtype == np.float32
+    assert sample.dtype == np.float64
     return sample.astype(np.float64)
 
 
@@ -73,7 +73,7 @@ def test_projections_and_lengths_have_the_stated_laws(name, exponent, dimension)
         ("spherical", 1000, 2),
     ],
 )
-def test_float32_keeps_the_law_of_the_length(name, exponent, dimension):
+def test_rounding_keeps_the_law_of_the_length(name, exponent, dimension):
     noise = make_noise(name, sigma=SIGMA, dimension=dimension, exponent=exponent)
     lengths = np.linalg.norm(draws(noise, min(16_000_000 // dimension, 20_000)), axis=1)
     assert 0 < lengths.min() < lengths.max() < noise.longest

@@ -14,13 +14,13 @@ from smoothcert.theory.stopping import Look, Verdict, make_rule, radii
 NEGLIGIBLE = 1e-9  # of alpha: less likely counts are not followed, and are charged as false certificates
 
 
-def rule_for(n, alpha, *, radii=None, tolerance=None, noise="gaussian", norm="l2", stopping="adaptive"):
+def rule_for(n, alpha, *, radii=None, tolerance=None, noise="gaussian", norm="l2", stopping="adaptive", allowance=0):
     family = make_noise(noise, sigma=1.0, dimension=16)
-    options = {"stopping": stopping, "radii": radii, "tolerance": tolerance}
+    options = {"stopping": stopping, "radii": radii, "tolerance": tolerance, "allowance": allowance}
     return make_rule.__wrapped__(family, norm=norm, n=n, n0=100, alpha=alpha, **options)
 
 
-def error_chance(decide, p, alpha):
+def error_chance(decide, p, alpha, allowance=0):
     """Carries the distribution of the votes from look to look. `decide` takes a Look, or None at first."""
     arriving = defaultdict(lambda: defaultdict(dict))  # by next look, then by the look before, then by votes
     arriving[decide(None)][0][0] = 1.0
@@ -44,7 +44,7 @@ def error_chance(decide, p, alpha):
                 arriving[step][draws][votes] = chances[votes]
                 continue
             followed += chances[votes]
-            false += chances[votes] * (step.certified and step.p_lower >= p)
+            false += chances[votes] * (step.certified and step.p_lower + allowance >= p)
     assert followed == pytest.approx(1, abs=1e-4 * alpha)
     return false + max(1 - followed, 0)
 
@@ -52,7 +52,7 @@ def error_chance(decide, p, alpha):
 def worst(rule, rates, alpha, wrong=False):
     """The largest error over `rates`, as a share of alpha, to the digits that this recursion is good for."""
     decide = functools.cache(lambda look: rule.decide([look] if look else [], wrong=wrong))
-    return round(max(error_chance(decide, p, alpha) for p in rates) / alpha, 9)
+    return round(max(error_chance(decide, p, alpha, rule.schedule.allowance) for p in rates) / alpha, 9)
 
 
 def around(thresholds):
@@ -139,6 +139,13 @@ def test_the_short_look_at_a_wrong_class(n, alpha, asked):
 
 def test_fixed_n():
     assert 0.8 < worst(rule_for(1000, 0.01, stopping="fixed"), np.linspace(0.5, 0.995, 30), 0.01) <= 1
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+@pytest.mark.parametrize("options", [{"stopping": "fixed"}, {"radii": (0.5, 1.0)}, {"tolerance": 0.05}], ids=str)
+def test_every_rule_leaves_the_allowance_between_its_claim_and_the_true_rate(options, wrong):
+    rule = rule_for(1000, 0.01, allowance=0.03, **options)
+    assert 0.3 < worst(rule, around(stats.norm.cdf([0, 0.5, 1]) + 0.03), 0.01, wrong) <= 1
 
 
 def test_the_recursion_catches_a_rule_that_peeks():

@@ -1,6 +1,7 @@
 """What the rules promise beside soundness, on simulated votes."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_fixed_is_cohens_protocol_even_with_radii_or_a_wrong_class(rng):
     rule = rule_for(stopping="fixed", n=1000, radii=(0.5,))
     verdict, look = play(rule, 0.9, rng, wrong=True)
     assert (look.draws, verdict.stopped) == (1000, "all_draws")
-    assert verdict.radius == pytest.approx(stats.norm.ppf(cohen(look)), rel=1e-12)
+    assert verdict.radius == pytest.approx(stats.norm.ppf(cohen(look) - 2.0**-24), rel=1e-12)
     assert rule.selection_draws([50, 50], None) == 100
 
 
@@ -156,8 +157,8 @@ def check(**options):
     ("options", "field", "words"),
     [
         ({"n": 9}, "n", "at least 10"),
-        ({"radii": [1.0]}, "radii", "at least 218105"),
-        ({"radii": [1.5]}, "radii", "at most 100,000,000"),
+        ({"radii": [1.0], "dimension": 16}, "radii", r"is 0\.9528\. .*at least 218516"),
+        ({"radii": [1.35]}, "radii", "at most 100,000,000"),
         ({"radii": [64]}, "radii", "No n reaches"),
         ({"radii": [0.5], "noise": "cube", "norm": "l1"}, "radii", "No n reaches"),
         ({"radii": [0.5], "norm": "linf", "dimension": 3072}, "radii", "No n reaches"),
@@ -173,6 +174,17 @@ def test_what_n_cannot_reach_is_refused(options, field, words):
 
 
 def test_the_n_that_a_refusal_names_is_the_least_that_works(rng):
-    with pytest.raises(InputError):
-        check(n=218_104, radii=[1.0])
-    assert play(rule_for(n=218_105, radii=(4.0,)), 1.0, rng)[0].radius == 4
+    least = math.ceil(math.log(0.001) / math.log(stats.norm.cdf(4) + 2.0**-24))
+    with pytest.raises(InputError, match=f"at least {least}"):
+        check(n=least - 1, radii=[1.0], dimension=16)
+    assert play(rule_for(n=least, radii=(4.0,)), 1.0, rng)[0].radius == 4
+
+
+@pytest.mark.parametrize("sigma", [0.25, 0.49])
+def test_the_n_that_is_named_before_the_data_is_read_works_at_the_usual_sizes(sigma):
+    with pytest.raises(InputError) as refusal:
+        check(sigma=sigma, radii=[4 * sigma])
+    n = int(re.search(r"at least (\d+)", str(refusal.value))[1])
+    assert n < 1.01 * math.log(0.001) / stats.norm.logcdf(4)
+    for dimension in (2, 784, 3072, 8192):
+        check(n=n, sigma=sigma, radii=[4 * sigma], dimension=dimension)

@@ -25,6 +25,11 @@ class Ball(Family):
     def longest(self) -> float:
         return self.sigma * math.sqrt(self.dimension + 2)
 
+    @property
+    def sampler_error(self) -> float:
+        """The rounding of the norm adds to that of each normal variate."""
+        return 4
+
     def sample(self, source: Source, rows: int) -> Array:
         return sample_balls(source, rows, self.dimension, self.longest)
 

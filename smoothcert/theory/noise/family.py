@@ -18,6 +18,10 @@ class Family(ABC):
     rounding: ClassVar[float] = 1e-14
     """Above the relative error of `certificates`, so that taking it off rounds a radius down."""
 
+    @property
+    def sampler_error(self) -> float:
+        return 1
+
     @abstractmethod
     def certificates(self, p: Floats) -> dict[float, Floats]:
         """The family's own radii for 1/2 <= p <= 1, by the order of their norm."""

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 Norm = Literal["l1", "l2", "linf"]
 ORDERS: dict[Norm, float] = {"l1": 1.0, "l2": 2.0, "linf": math.inf}
 
-# A float NumPy array on the CPU, a torch tensor on a GPU. Families use only what both have:
-# arithmetic operators (in place too), indexing, `abs()` and `.sum(axis, dtype=...)`.
+# A float64 NumPy array on the CPU, a torch tensor on a GPU. Families use only what both have:
+# arithmetic operators (in place too), indexing, `abs()` and `.sum(axis)`.
 Array = Any
 Floats = NDArray[np.float64]
 
 
 class Source(Protocol):
-    """Fresh standard variates of a given shape, on one device, each with its tails intact."""
+    """Fresh standard variates of a given shape, on one device, in float64 and from 53 random bits or more."""
 
     def normal(self, rows: int, columns: int) -> Array: ...
 
@@ -27,7 +27,7 @@ class Source(Protocol):
         """On (-1, 1), symmetric about 0."""
 
     def gamma(self, shape: float, rows: int) -> Array:
-        """A float64 column of Gamma(shape) variates. The families ask only for shapes of 1 or more."""
+        """A column of Gamma(shape) variates. The families ask only for shapes of 1 or more."""
 
 
 class Noise(Protocol):
@@ -38,6 +38,10 @@ class Noise(Protocol):
 
     @property
     def dimension(self) -> int: ...
+
+    @property
+    def sampler_error(self) -> float:
+        """A bound on the rounding in `sample`, as a multiple of the bound for Gaussian noise (see `grid`)."""
 
     def __hash__(self) -> int: ...
 

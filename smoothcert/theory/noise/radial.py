@@ -13,14 +13,12 @@ from smoothcert.theory.noise.protocol import Array, Floats, Source
 
 
 def sample_balls(source: Source, rows: int, dimension: int, radius: Array) -> Array:
-    """Uniform draws from the ℓ2 ball whose `radius` is a number, or a float64 column with one for each row.
+    """Uniform draws from the ℓ2 ball whose `radius` is a number, or a column with one for each row.
 
-    They are the first d coordinates of a direction in d + 2. Nearly all of a ball lies within 1/d of its
-    surface, which float32 cannot resolve at large d, so the scale stays in float64 until it is applied.
+    They are the first d coordinates of a direction in d + 2.
     """
     noise = source.normal(rows, dimension)
-    rest = 2 * source.gamma(1.0, rows)
-    noise *= radius / ((noise * noise).sum(1, dtype=rest.dtype)[:, None] + rest) ** 0.5
+    noise *= radius / ((noise * noise).sum(1)[:, None] + 2 * source.gamma(1.0, rows)) ** 0.5
     return noise
 
 

@@ -24,6 +24,11 @@ class Spherical(GammaFamily):
         mean_square = math.exp(LogGamma(self.dimension / self.exponent).log_moment(2 / self.exponent))
         return GammaLengths(self.dimension, self.exponent, self.sigma * math.sqrt(self.dimension / mean_square))
 
+    @property
+    def sampler_error(self) -> float:
+        """A ball's, and that of the gamma variate, which the power 1/k enlarges."""
+        return 4 * (1 + 1 / self.exponent)
+
     def sample(self, source: Source, rows: int) -> Array:
         # A mixture of balls. Their gamma variate has a shape above 1, where Gamma(d/k) would underflow for k >> d.
         law = self._law

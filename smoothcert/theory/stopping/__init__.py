@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Literal
 
 from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.noise.grid import rounding_allowance
 from smoothcert.theory.stopping.fixed import FixedRule
 from smoothcert.theory.stopping.protocol import Look, Rule, Schedule, Stopped, Verdict
 from smoothcert.theory.stopping.radii import RadiiRule
@@ -34,11 +35,17 @@ def make_rule(
     stopping: Literal["adaptive", "fixed"],
     radii: tuple[float, ...] | None,
     tolerance: float | None,
+    allowance: float | None = None,
 ) -> Rule:
-    """The rule of one job. Raises InputError if n cannot reach what is asked."""
-    check_reach(noise, norm=norm, n=n, alpha=alpha, radii=radii)
+    """The rule of one job. Raises InputError if n cannot reach what is asked.
+
+    `allowance` is that of this noise's sampler, unless a recorded one is given to check a result.
+    """
+    allowance = rounding_allowance(noise) if allowance is None else allowance
+    check_reach(noise, norm=norm, n=n, alpha=alpha, allowance=allowance, radii=radii)
     if stopping == "fixed":
-        return FixedRule(noise, norm, n, n0, alpha)
+        return FixedRule(noise, norm, n, n0, alpha, allowance)
     if radii is not None:
-        return RadiiRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, radii=radii)
-    return ToleranceRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, tolerance=tolerance or DEFAULT_TOLERANCE)
+        return RadiiRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, allowance=allowance, radii=radii)
+    tolerance = tolerance or DEFAULT_TOLERANCE
+    return ToleranceRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, allowance=allowance, tolerance=tolerance)

@@ -10,11 +10,11 @@ from smoothcert.theory.stopping.protocol import Look, Stopped, Verdict
 
 
 class AdaptiveRule(ABC):
-    def __init__(self, *, n: int, n0: int, alpha: float, first_look: int) -> None:
+    def __init__(self, *, n: int, n0: int, alpha: float, allowance: float, first_look: int) -> None:
         self._n0 = n0
         self._most_selection = min(n0 + n // 10, 32 * max(n0, 100))
         self._first_look = first_look
-        self._alpha = alpha
+        self._alpha, self._allowance = alpha, allowance
         self._wrong_class_draws = min(n, 10 * draws_needed(p=0.5, alpha=alpha))
         self.most_draws = self._most_selection + n
 
@@ -39,7 +39,7 @@ class AdaptiveRule(ABC):
         # `wrong` follows from the selection draws alone, so this single test has all of alpha to itself.
         if look.draws != self._wrong_class_draws:
             raise KeyError(look.draws)
-        if lower_bound(votes=look.votes, draws=look.draws, alpha=self._alpha) > 0.5:
+        if lower_bound(votes=look.votes, draws=look.draws, alpha=self._alpha) - self._allowance > 0.5:
             return Verdict(True, 0.5, 0.0, "wrong_class")
         return no_claim("unconfirmed")
 

@@ -15,6 +15,7 @@ class FixedRule:
     n: int
     n0: int
     alpha: float
+    allowance: float
 
     @property
     def most_draws(self) -> int:
@@ -22,7 +23,7 @@ class FixedRule:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(looks=(self.n,))
+        return Schedule(looks=(self.n,), allowance=self.allowance)
 
     def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
         return self.n0
@@ -33,7 +34,7 @@ class FixedRule:
     def at(self, look: Look, *, wrong: bool) -> Verdict:
         if look.draws != self.n:
             raise KeyError(look.draws)
-        p_lower = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self.alpha))
+        p_lower = max(float(lower_bound(votes=look.votes, draws=look.draws, alpha=self.alpha)) - self.allowance, 0.0)
         certified = p_lower > 0.5
         radius = self.noise.radius(p_lower, self.norm) if certified else 0.0
         return Verdict(certified, p_lower, radius, "all_draws")

@@ -54,11 +54,13 @@ class Schedule:
     """The one look of an input whose chosen class is not its label."""
     radii: tuple[float, ...] | None = None
     vote_rates: tuple[float, ...] | None = None
-    """What each of `radii` needs."""
+    """What each of `radii` needs. The tests are of these plus the allowance."""
     most_misses: tuple[tuple[int, ...], ...] | None = None
     """For each of `radii` and each look: the most votes for other classes with which it passes, or -1."""
     tolerance: float | None = None
     bands: tuple[Band, ...] | None = None
+    allowance: float = 0.0
+    """For floating point: what is taken off a bound from the counts to give `p_lower`."""
 
 
 class Rule(Protocol):

@@ -18,10 +18,13 @@ _EXACT_SECONDS = 0.2
 
 
 class RadiiRule(AdaptiveRule):
-    def __init__(self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, radii: Sequence[float]) -> None:
+    def __init__(
+        self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, allowance: float, radii: Sequence[float]
+    ) -> None:
         self._radii = tuple(sorted({0.0, *radii}))
         rates = np.maximum.accumulate([noise.needed(radius, norm) for radius in self._radii])
         self._rates = tuple(rates.tolist())
+        rates += allowance
         shift = affordable_shift(p=rates, n=n)
         # The reach was checked, so unanimous votes pass the fixed test.
         fixed = np.maximum(boundaries.most_misses(draws=n, p=rates, level=alpha * (1 - 1e-9)), 0)
@@ -33,13 +36,14 @@ class RadiiRule(AdaptiveRule):
         self._index = {draws: k for k, draws in enumerate(self._looks)}
         self._passing = passing[::-1].T.tolist()
         self._settling = [_settling(*columns) for columns in zip(passing.T.tolist(), hopeless.T.tolist(), strict=True)]
-        super().__init__(n=n, n0=n0, alpha=alpha, first_look=self._looks[0])
+        super().__init__(n=n, n0=n0, alpha=alpha, allowance=allowance, first_look=self._looks[0])
         self.schedule = Schedule(
             looks=tuple(self._looks),
             wrong_class_draws=self._wrong_class_draws,
             radii=self._radii,
             vote_rates=self._rates,
             most_misses=tuple(map(tuple, passing.tolist())),
+            allowance=allowance,
         )
 
     def _after(self, look: Look) -> int | Verdict:

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_FLOOR, Context
 
 from smoothcert.errors import InputError
 from smoothcert.theory.confidence import draws_needed, lower_bound
 from smoothcert.theory.noise import Noise, Norm, make_noise
+from smoothcert.theory.noise.grid import rounding_allowance
 
 MOST_DRAWS = 10**8
+
+# No input of up to 8,192 values has a larger allowance for rounding, under the noise below.
+_USUAL_ALLOWANCE = 2.0**-22
 
 # For these, the radius at a vote rate is the same in every dimension.
 _DIMENSION_FREE = {("gaussian", "l2"), ("gaussian", "l1"), ("laplace", "l1"), ("cube", "l1")}
 
 
-def largest_radius(noise: Noise, *, norm: Norm, n: int, alpha: float) -> float:
+def largest_radius(noise: Noise, *, norm: Norm, n: int, alpha: float, allowance: float | None = None) -> float:
     """Certificate: the radius when all n votes agree, which no row can pass."""
-    p_lower = float(lower_bound(votes=n, draws=n, alpha=alpha))
+    allowance = rounding_allowance(noise) if allowance is None else allowance
+    p_lower = float(lower_bound(votes=n, draws=n, alpha=alpha)) - allowance
     return noise.radius(p_lower, norm) if p_lower > 0.5 else 0.0
 
 
@@ -35,16 +41,25 @@ def check_request(
         _check_without_noise(n=n, alpha=alpha, radii=radii)
     else:
         family = make_noise(noise, sigma=sigma, dimension=dimension or 1, exponent=exponent)
-        check_reach(family, norm=norm, n=n, alpha=alpha, radii=radii)
+        spare = _USUAL_ALLOWANCE if dimension is None else 0
+        check_reach(family, norm=norm, n=n, alpha=alpha, allowance=rounding_allowance(family), radii=radii, spare=spare)
 
 
-def check_reach(noise: Noise, *, norm: Norm, n: int, alpha: float, radii: Sequence[float] | None) -> None:
-    """Raise InputError unless n unanimous votes certify radius 0 and all of `radii`."""
+def check_reach(
+    noise: Noise, *, norm: Norm, n: int, alpha: float, allowance: float, radii: Sequence[float] | None, spare: float = 0
+) -> None:
+    """Raise InputError unless n unanimous votes certify radius 0 and all of `radii`.
+
+    The n that a refusal names still suffices if the allowance turns out to be larger by `spare`.
+    """
     _check_without_noise(n=n, alpha=alpha, radii=radii)
-    radius, reach = max(radii or [0.0]), largest_radius(noise, norm=norm, n=n, alpha=alpha)
-    p = noise.needed(radius, norm)
+    radius, reach = max(radii or [0.0]), largest_radius(noise, norm=norm, n=n, alpha=alpha, allowance=allowance)
+    p = noise.needed(radius, norm) + allowance
     if _reaches(p, n=n, alpha=alpha):
         return
+    if p + spare < 1 and _draws_to_reach(p + spare, alpha=alpha) <= MOST_DRAWS:
+        p += spare
+    reach = float(Context(4, ROUND_FLOOR).create_decimal(repr(reach)))
     cause = f"With n = {n:,}, alpha = {alpha:g} and sigma = {noise.sigma:g}, the largest {norm} radius is {reach:.4g}."
     if p < 1 and (wanted := _draws_to_reach(p, alpha=alpha)) <= MOST_DRAWS:
         way_out = f"Radius {radius:g} needs n of at least {wanted}; raise n or sigma, or drop that radius."

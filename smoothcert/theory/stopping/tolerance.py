@@ -35,7 +35,9 @@ _RATES = 96
 
 
 class ToleranceRule(AdaptiveRule):
-    def __init__(self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, tolerance: float) -> None:
+    def __init__(
+        self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, allowance: float, tolerance: float
+    ) -> None:
         self._noise, self._norm, self._n = noise, norm, n
         self._bands = _plan_bands(noise, norm=norm, n=n, alpha=alpha, tolerance=tolerance)
         self._lows = [band.low for band in self._bands]
@@ -48,9 +50,13 @@ class ToleranceRule(AdaptiveRule):
         last = most_misses(draws=n, p=half, level=alpha)
         hopeless = hopeless_above(looks, last=last, shift=affordable_shift(p=half, n=n) / 4)
         self._hopeless = dict(zip(looks, hopeless[0].tolist(), strict=True))
-        super().__init__(n=n, n0=n0, alpha=alpha, first_look=looks[0])
+        super().__init__(n=n, n0=n0, alpha=alpha, allowance=allowance, first_look=looks[0])
         self.schedule = Schedule(
-            looks=tuple(planned), wrong_class_draws=self._wrong_class_draws, tolerance=tolerance, bands=self._bands
+            looks=tuple(planned),
+            wrong_class_draws=self._wrong_class_draws,
+            tolerance=tolerance,
+            bands=self._bands,
+            allowance=allowance,
         )
 
     def _after(self, look: Look) -> int | Verdict:
@@ -59,7 +65,8 @@ class ToleranceRule(AdaptiveRule):
             return no_claim("all_draws" if final else "futile")
         if look.draws not in self._planned:
             return self._next_look(look)
-        p_lower, home = self._bound(look)
+        bound, home = self._bound(look)
+        p_lower = bound - self._allowance
         if not final and (p_lower <= 0.5 or home.draws > look.draws):
             return self._next_look(look)
         if p_lower <= 0.5:
