@@ -1,27 +1,111 @@
 """Copies of a module that share no state with it."""
 
 import copy
+import gc
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CellType, FunctionType, ModuleType
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from smoothcert.errors import InputError
 from smoothcert.models.refusals import first_line
 
+Memo = dict[int, Any]
+"""As for `copy.deepcopy`: by an object's id, what stands for it in the copy."""
+
+
+def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
+    """`copy.deepcopy`, except that hooks and lambdas which refer to the module's parts refer to the copy's.
+
+    deepcopy leaves functions as they are, so the copy's hook would write to the original, and the copy would go on
+    with a stale value.
+    """
+    memo = dict(memo or {})
+    owned = {id(thing): thing for thing in _contents(module, memo)}
+    for thing in owned.values():
+        if isinstance(thing, Tensor) and not thing.is_leaf:  # As weight norm leaves, and deepcopy would refuse.
+            memo[id(thing)] = thing.detach().clone()
+    bound = [thing for thing in owned.values() if isinstance(thing, FunctionType) and _refers_to(thing, owned)]
+    for function in bound:
+        memo[id(function)] = _unbound(function, owned)
+    made = copy.deepcopy(module, memo)
+    for function in bound:
+        _bind(memo[id(function)], function, memo)
+    return made
+
+
+def _contents(module: nn.Module, given: Memo) -> Iterator[Any]:
+    """What a deep copy of the module would reach, less what is `given`, with the functions that those enclose."""
+    seen, waiting = set(given), [module]
+    while waiting:
+        thing: Any = waiting.pop()
+        if id(thing) in seen or not gc.is_tracked(thing) or isinstance(thing, type | ModuleType | fx.Graph):
+            if type(thing) is dict and id(thing) not in seen:  # The collector does not track an empty dict.
+                yield thing
+            continue
+        seen.add(id(thing))
+        yield thing
+        if isinstance(thing, FunctionType):
+            waiting += [value for value in _enclosed(thing) if isinstance(value, FunctionType)]
+        elif isinstance(thing, nn.Module):
+            waiting += vars(thing).values()
+        elif not isinstance(thing, Tensor):
+            waiting += gc.get_referents(thing)
+
+
+def _held(cell: CellType) -> Any:
+    with suppress(ValueError):  # A variable that has no value yet.
+        return cell.cell_contents
+    return None
+
+
+def _enclosed(function: FunctionType) -> list[Any]:
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    return [*map(_held, function.__closure__ or ()), *defaults]
+
+
+def _owned_globals(function: FunctionType, owned: Memo) -> list[str]:
+    values = ((name, function.__globals__.get(name)) for name in function.__code__.co_names)
+    return [name for name, value in values if id(value) in owned and not isinstance(value, FunctionType)]
+
+
+def _refers_to(function: FunctionType, owned: Memo) -> bool:
+    return any(id(value) in owned for value in _enclosed(function)) or bool(_owned_globals(function, owned))
+
+
+def _unbound(function: FunctionType, owned: Memo) -> FunctionType:
+    """The same code, with variables of its own wherever the function's refer to the module."""
+    cells = tuple(CellType(_held(cell)) if id(_held(cell)) in owned else cell for cell in function.__closure__ or ())
+    names = dict(function.__globals__) if _owned_globals(function, owned) else function.__globals__
+    made = FunctionType(function.__code__, names, function.__name__, None, cells)
+    vars(made).update(vars(function))
+    return made
+
+
+def _bind(made: FunctionType, function: FunctionType, memo: Memo) -> None:
+    def copied(value: Any) -> Any:
+        return memo.get(id(value), value)
+
+    for cell, original in zip(made.__closure__ or (), function.__closure__ or (), strict=True):
+        if cell is not original:
+            cell.cell_contents = copied(_held(original))
+    made.__defaults__ = tuple(map(copied, function.__defaults__ or ())) or None
+    made.__kwdefaults__ = {name: copied(value) for name, value in (function.__kwdefaults__ or {}).items()} or None
+    if made.__globals__ is not function.__globals__:
+        made.__globals__.update({name: copied(function.__globals__[name]) for name in _owned_globals(function, memo)})
+
 
 def movable_copy(module: nn.Module) -> nn.Module:
     """Tensors that are plain attributes, as a normaliser's often are, become buffers, and so follow the device."""
-
-    def attributes(root: nn.Module) -> list[tuple[nn.Module, str, Tensor]]:
-        found = ((part, name, value) for part in root.modules() for name, value in vars(part).items())
-        return [entry for entry in found if isinstance(entry[2], Tensor)]
-
-    try:  # Weight norm leaves a tensor with a history on its layer, which deepcopy would refuse.
-        module = copy.deepcopy(module, {id(value): value.detach().clone() for _, _, value in attributes(module)})
+    try:
+        module = deep_copy(module)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"The module cannot be copied: {first_line(error)}. Take out what is not the model."
         ) from error
-    for part, name, value in attributes(module):
-        del vars(part)[name]
-        part.register_buffer(name, value, persistent=False)
+    for part in module.modules():
+        for name in [name for name, value in vars(part).items() if isinstance(value, Tensor)]:
+            part.register_buffer(name, vars(part).pop(name).detach(), persistent=False)
     return module

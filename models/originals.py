@@ -1,5 +1,6 @@
 """A graph as the user gave it, kept beside the faster module that was made of it."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,10 +11,11 @@ class Original:
     """Runs the untouched graph on a float32 CPU batch of any size. Set it as the module's attribute `original`."""
 
     def __init__(self, forward: Callable[[Tensor], Tensor]) -> None:
-        self._forward = forward
+        self._forward, self._lock = forward, threading.Lock()
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._forward(x.cpu().contiguous()).to(x.device)
+        with self._lock:
+            return self._forward(x.cpu().contiguous()).to(x.device)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

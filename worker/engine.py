@@ -1,6 +1,7 @@
 """A tuned model with its measured plan, ready to count votes. It needs only torch, NumPy and SciPy."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -36,14 +37,27 @@ class EnginePlan:
         return share * max(1, round(_ROUND_SECONDS * self.draws_per_second / share))
 
 
+def probe_rows(values: int) -> int:
+    """How many noisy inputs of this size an engine is checked on, besides the variations that it makes of them."""
+    return 8 if values < 2**14 else 3
+
+
 class Engine:
     def __init__(
-        self, function: nn.Module, x: torch.Tensor, noise: Noise, device: torch.device, precision: Precision = "float32"
+        self,
+        function: nn.Module,
+        x: torch.Tensor,
+        noise: Noise,
+        device: torch.device,
+        precision: Precision = "float32",
+        others: Sequence[torch.Tensor] = (),
     ) -> None:
-        """Noisy copies of the one input `x` serve to check the model and to time it."""
-        self.shape, self._x, self._streams = tuple(x.shape), x, Streams(noise, 0, device)
-        probe = torch.empty(8 if x.numel() < 2**14 else 3, x.numel(), device=device)
-        self._streams.add(to_rows(x[None].to(device))[0], (Phase.PREFLIGHT, 0), 0, out=probe)
+        """Noisy copies of the input `x` serve to time the model, and with those of some `others` to check it."""
+        self.shape, self._x, self._others, self._streams = tuple(x.shape), x, others, Streams(noise, 0, device)
+        centres = to_rows(torch.stack([x, *others]).to(device))
+        probe = torch.empty(probe_rows(x.numel()), x.numel(), device=device)
+        for number, row in enumerate(probe):
+            self._streams.add(centres[number % len(centres)], (Phase.PREFLIGHT, 0), number, out=row[None])
         self.model = TunedModel(function, from_rows(probe, self.shape), precision)
         self._function = function
         self._fits = sys.maxsize
@@ -51,14 +65,14 @@ class Engine:
         self._forms: dict[int | None, Form] = {}
 
     def at(self, precision: Precision) -> "Engine":
-        return Engine(self._function, self._x, self._streams.noise, self.model.device, precision)
+        return Engine(self._function, self._x, self._streams.noise, self.model.device, precision, self._others)
 
     def narrows(self, noise: Noise) -> bool:
         """Whether this noise is drawn only in the directions that the model can see."""
         return self._subspace is not None and isinstance(noise, Gaussian)
 
     def measure(self, noise: Noise | None = None) -> EnginePlan:
-        streams = replace(self._streams, noise=noise or self._streams.noise)
+        streams = Streams(noise or self._streams.noise, 0, self.model.device)
         batch, rate = best_batch(self._voter(self.model.form(), streams, 1), self._x)
         return EnginePlan(batch, rate, lane_count(self.model.device))
 
@@ -67,7 +81,7 @@ class Engine:
         trial = replace(plan, compiled=True)
         if "compiled" not in self.form(trial).optimisations:
             return plan
-        voters = [self.voter(each, self._streams) for each in (plan, trial)]
+        voters = [self._voter(self.form(each), self._streams, each.batch) for each in (plan, trial)]
         rates = [[draws_per_second(voter, self._x) for voter in voters] for _ in range(3)]
         gain = max(rate for _, rate in rates) / max(rate for rate, _ in rates)
         return replace(trial, draws_per_second=plan.draws_per_second * gain) if gain > _COMPILER_MUST_GAIN else plan
@@ -84,7 +98,8 @@ class Engine:
         return self._forms[key]
 
     def voter(self, plan: EnginePlan, streams: Streams) -> Voter:
-        return self._voter(self.form(plan), streams, plan.batch)
+        """Counts votes, and sends a share of the draws through the plain model too."""
+        return replace(self._voter(self.form(plan), streams, plan.batch), audit=self.model.audit)
 
     def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
         subspace = self._subspace if self.narrows(streams.noise) else None

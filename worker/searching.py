@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, UnstatedError
 from smoothcert.measure.generated import Generator
 from smoothcert.measure.gradients import Batches, Forms, Function, gradient
 from smoothcert.measure.lanes import lane_count
@@ -19,7 +19,8 @@ from smoothcert.measure.notebook import Clock, Notebook, Paused
 from smoothcert.measure.projection import Projection
 from smoothcert.models.engine.checks import agrees, checked_logits
 from smoothcert.models.engine.differentiable import for_gradients
-from smoothcert.models.engine.graphs import private_copy
+from smoothcert.models.engine.graphs import private_copy, traces_truly
+from smoothcert.models.engine.threads import OneAtATime, PerThread, copies_interfere
 from smoothcert.models.network import Network
 from smoothcert.worker.context import Context
 from smoothcert.worker.kind import RowT, Step
@@ -48,20 +49,23 @@ def own_copy(inputs: Tensor) -> Tensor:
 
 def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
     """A model on the probe's device, once it is seen to be a function of each input alone."""
-    plain = private_copy(function).requires_grad_(False).to(probe.device)
+    module = private_copy(function).requires_grad_(False).to(probe.device)
+    plain = PerThread(module)
     try:
         with torch.no_grad():
-            reference = checked_logits(lambda rows: plain(own_copy(rows)).flatten(1), probe)
+            reference = checked_logits(lambda rows: plain(own_copy(rows)), probe)
     except InputError as error:
         raise InputError(
             f"The {field.replace('_', ' ')} must give finite values, the same on every call and in every batch, and "
             "this one does not. Look for NaN weights, random steps, and batch norm without running statistics.",
             field=field,
         ) from error
-    tuned = for_gradients(function, probe.device)
+    if probe.is_cpu and copies_interfere(module, own_copy(probe[[0, 1, -2, -1]])):
+        return Forms(OneAtATime(plain), OneAtATime(plain))
+    tuned = PerThread(for_gradients(function, probe.device))
     # A model that calls `view` on a feature map cannot take it channels last.
     with suppress(RuntimeError), torch.no_grad():
-        if agrees(tuned(own_copy(probe)).flatten(1), reference):
+        if traces_truly(module, probe[[0, -1]]) and agrees(tuned(own_copy(probe)), reference):
             return Forms(plain, tuned)
     return Forms(plain, plain)
 
@@ -118,8 +122,9 @@ def projection_onto(network: Network, shape: tuple[int, ...]) -> Projection:
             raise InputError(
                 f"The generator gives shape {generator.shape}, and the inputs have shape {shape}.", field="generator"
             )
-        assert isinstance(generator.forms.tuned, nn.Module)
-        return Projection(generator.forms.tuned, generator.latent)
+        if not isinstance(tuned := generator.forms.tuned, PerThread):
+            raise InputError("The generator keeps values in a global variable. Keep them on self.", field="generator")
+        return Projection(private_copy(tuned.module), generator.latent)
 
     return kept_with([network], ("projection", shape), make)
 
@@ -141,6 +146,8 @@ def function_on(network: Network, generator: Generator, field: str) -> nn.Module
         )
     try:
         return network.function(generator.shape)
+    except UnstatedError as error:
+        raise UnstatedError(str(error), field=field, readings=error.readings) from error
     except InputError as error:
         raise InputError(f"The generator's output does not fit the classifier. {error}", field=field) from error
 

@@ -20,9 +20,10 @@ from smoothcert.models.network import Network
 from smoothcert.schemas.preflight import Engine as EngineRecord
 from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.grid import grid_step
 from smoothcert.worker.context import Context, device_name
-from smoothcert.worker.engine import Engine, EnginePlan
-from smoothcert.worker.fitting import fitted_to
+from smoothcert.worker.engine import Engine, EnginePlan, probe_rows
+from smoothcert.worker.fitting import fit
 from smoothcert.worker.searching import projection_onto
 
 _WARM_ENGINES = 8
@@ -82,6 +83,7 @@ class Smoothed:
             precision=self.engine.model.precision,
             tf32=uses_tf32(device),
             draws_per_second=self.plan.draws_per_second,
+            grid_step=grid_step(self.noise),
         )
 
 
@@ -93,12 +95,13 @@ def selected(request: SamplingRequest, dataset: Dataset) -> range:
     return indices
 
 
-def _warm_engine(pipeline: Pipeline, dataset: Dataset, index: int, noise: Noise, device: torch.device) -> Engine:
+def _warm_engine(pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device) -> Engine:
     networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
     key = (*map(id, networks), dataset.shape, device)
     if key not in _warm:
-        x = torch.from_numpy(dataset.take([index]))[0]
-        _warm[key] = Engine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision)
+        rows = probe_rows(noise.dimension)
+        x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / rows)]))
+        _warm[key] = Engine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others)
         for network in filter(None, networks):  # An engine goes with its networks, before their ids can be reused.
             weakref.finalize(network, _warm.pop, key, None)
         if len(_warm) > _WARM_ENGINES:
@@ -112,12 +115,14 @@ def smoothed_for(
 ) -> Smoothed:
     """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`."""
     resources, helpers = context.resources, (request.denoiser, generator)
-    pipeline = Pipeline(resources.model(model), *(resources.model(each) if each else None for each in helpers))
-    dataset = fitted_to(dataset, pipeline.classifier)
+    denoiser, onto = (resources.model(each) if each else None for each in helpers)
+    field = next((cited.field for cited in request.citations() if cited.id == model), "model")
+    dataset, classifier, denoiser = fit(dataset, resources.model(model), denoiser, field)
+    pipeline = Pipeline(classifier, denoiser, onto)
     indices, shape = selected(request, dataset), dataset.shape
     noise = request.noise_at(sigma, math.prod(shape))
 
-    engine = _warm_engine(pipeline, dataset, indices[0], noise, context.device)
+    engine = _warm_engine(pipeline, dataset, indices, noise, context.device)
 
     def remember(name: str, measure: Callable[[], EnginePlan]) -> EnginePlan:
         setting = [name, device_name(context.device), torch.__version__, engine.model.precision, shape, *helpers]

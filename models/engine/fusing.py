@@ -1,6 +1,7 @@
 """Find convolutions, residual sums, ReLUs and pools in a graph, and swap in the fused layers."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -59,8 +60,8 @@ def _fuse_conv(traced: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, tame: set
     relu = last is not None and last in tame and _is_relu(last)
     if last is not None and relu:
         chain.append(last)
-    if any(_may_write(user) for source in node.all_input_nodes for user in source.users if node < user < chain[-1]):
-        return  # The convolution would now run after a step that may have changed its input.
+    if any(_may_write(step) for step in _steps_between(node, chain[-1]) if step not in chain):
+        return  # The convolution and the sum would now run after a step that may have changed what they read.
     overwrite = len(inputs) == 2 and inputs[1] is not inputs[0] and _is_spent(inputs[1], chain[1])
     layer = FusedConv(conv, relu=relu, overwrite=overwrite, dtype=dtype)
     shortcut = layer_of(inputs[-1], FusedConv)
@@ -91,10 +92,19 @@ def _is_relu(node: fx.Node) -> bool:
     return layer_of(node, nn.ReLU) is not None or node.target in (torch.relu, functional.relu, "relu")
 
 
+def _steps_between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:
+    while first is not last:
+        yield (first := first.next)
+
+
 def _may_write(node: fx.Node) -> bool:
-    return (
-        layer_of(node, nn.Conv2d) is None and layer_of(node, FusedConv) is None and node.target is not operator.getitem
-    )
+    """False only for steps that are known to leave every tensor as it is."""
+    if node.op != "call_module":
+        known = node.op == "get_attr" or node.target in _TAME_CALLS or node.target is operator.truediv
+        writes = node.target is functional.relu and (*node.args[1:], node.kwargs.get("inplace")) != (False,)
+        return not known or writes or "out" in node.kwargs
+    layer = next((found for kind in (*_TAME_LAYERS, FusedConv, TileMax) if (found := layer_of(node, kind))), None)
+    return layer is None or getattr(layer, "inplace", False) or getattr(layer, "overwrite", False)
 
 
 def _other_term(total: fx.Node, term: fx.Node) -> fx.Node | None:

@@ -1,42 +1,43 @@
-"""Turn modules into graphs that can be rewritten."""
+"""Copy modules, and rewrite them as graphs."""
 
-import copy
-import warnings
+import logging
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import fx, nn
+
+from smoothcert.models.copying import Memo, deep_copy
+from smoothcert.models.engine.tracing import Tracer, is_hooked, is_opaque, same_steps, trace
+from smoothcert.models.originals import Original
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
+logger = logging.getLogger(__name__)
 
-def is_opaque(module: nn.Module) -> bool:
-    """Whether a module computes outside torch, or in a way that tracing would freeze."""
-    return getattr(module, "opaque", False) is True
+_sharing = threading.Lock()
+
+
+def _shared_parts(module: nn.Module) -> Memo:
+    return {id(part): part for part in module.modules() if is_opaque(part) and not part.state_dict()}
 
 
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy that can be moved and changed. Opaque parts that hold no weights are shared."""
-    shared = {id(part): part for part in module.modules() if is_opaque(part) and not part.state_dict()}
-    return copy.deepcopy(module, shared)
+    return deep_copy(module, _shared_parts(module))
 
 
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return is_opaque(m) or _hooked(m) or super().is_leaf_module(m, module_qualified_name)
-
-
-def _hooked(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
-def trace(module: nn.Module) -> fx.GraphModule | None:
-    """The module's graph, which shares its layers, or None if what it does depends on its input."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return fx.GraphModule(module, _Tracer().trace(module))
-    except Exception:  # Tracing runs the user's own `forward`, which may raise anything.
-        return None
+def light_copy(module: nn.Module) -> nn.Module:
+    """Like `private_copy`, for a module that `private_copy` made. A weight on the CPU is copied on write."""
+    with _sharing, torch.inference_mode(False), torch.no_grad():
+        plain = (weight for weight in module.parameters() if type(weight) is nn.Parameter and not vars(weight))
+        weights = {
+            id(weight): nn.Parameter(torch._lazy_clone(weight), weight.requires_grad)
+            for weight in plain
+            if weight.is_cpu
+        }
+        return deep_copy(module, weights | _shared_parts(module))
 
 
 def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *, whole: bool = True) -> nn.Module:
@@ -44,9 +45,9 @@ def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *
 
     The module is changed in place, so pass a private copy.
     """
-    if _Tracer().is_leaf_module(module, "") and not isinstance(module, nn.ModuleList | nn.ModuleDict):
+    if Tracer().is_leaf_module(module, "") and not isinstance(module, nn.ModuleList | nn.ModuleDict):
         return module
-    if (traced := trace(module)) is None:
+    if (traced := trace(light_copy(module))) is None:
         for name, child in module.named_children():
             # Only a Sequential can be swapped for a graph: a parent may read any other child's attributes.
             if (part := rewrite(child, change, whole=False)) is not child and type(child) is nn.Sequential:
@@ -58,12 +59,35 @@ def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *
     return traced.eval()
 
 
+def runs_foreign_code(module: nn.Module) -> bool:
+    """Whether a forward pass runs any Python other than torch's layers and smoothcert's own."""
+    return any(
+        not type(part).__module__.startswith(("torch.nn.", "torch.fx.", "smoothcert."))
+        or is_hooked(part)
+        or any(callable(value) and not isinstance(value, Original) for value in vars(part).values())
+        for part in module.modules()
+    )
+
+
+def traces_truly(module: nn.Module, x: torch.Tensor) -> bool:
+    """Whether the graphs that `rewrite` starts from compute, on the batch `x`, what the module does."""
+    if not runs_foreign_code(module):
+        return True
+    try:
+        true = same_steps(rewrite(light_copy(module), lambda *_: None), light_copy(module), x)
+    except Exception:  # A parent may read an attribute that its child's graph does not have.
+        true = False
+    if not true:
+        logger.info("The model's trace computes something else, so the model runs as it was given.")
+    return true
+
+
 def layer_of(node: Any, kind: type[Layer]) -> Layer | None:
     """The module that a node calls, if it is exactly a `kind` with no hooks."""
     if not isinstance(node, fx.Node) or node.op != "call_module" or node.kwargs or node.graph.owning_module is None:
         return None
     layer = node.graph.owning_module.get_submodule(str(node.target))
-    return layer if type(layer) is kind and not _hooked(layer) else None
+    return layer if type(layer) is kind and not is_hooked(layer) else None
 
 
 def only_user(node: fx.Node) -> fx.Node | None:

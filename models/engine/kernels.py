@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
-from typing import cast
+from typing import Any, Self, cast
 
 import torch
 from torch import nn
@@ -26,6 +26,10 @@ class FusedConv(nn.Module):
             conv.groups,
         )
         self._prepared: dict[int, tuple[int, Convolution]] = {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A pass keeps nothing but prepared weights, which cannot be copied and which any thread may use."""
+        return self
 
     def take_bias_of(self, shortcut: "FusedConv") -> None:
         """Add the bias of the layer that makes the residual here, which saves that layer a pass."""

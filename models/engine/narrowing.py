@@ -9,9 +9,13 @@ import operator
 import torch
 from torch import fx, nn
 
-from smoothcert.models.engine.graphs import layer_of, private_copy, trace
+from smoothcert.models.engine.graphs import layer_of, light_copy, private_copy
+from smoothcert.models.engine.tracing import trace
 
 _MOST_WEIGHTS = 2**22
+_MOST_FEATURES = 2**20  # The bound on the rounding of a projection holds up to here.
+# Q's columns are orthonormal only to rounding. A little shorter, Q cannot lengthen a perturbation.
+_SHORTER = 1 - 1e-11
 _REARRANGING = {torch.flatten, "flatten", "reshape", "view", "permute", "contiguous", "clone"}
 _SCALING = {operator.add, operator.sub, operator.mul, operator.truediv}
 
@@ -19,11 +23,11 @@ _SCALING = {operator.add, operator.sub, operator.mul, operator.truediv}
 def narrow(function: nn.Module, probe: torch.Tensor) -> tuple[torch.Tensor, nn.Module] | None:
     """Q, in float64 and for inputs flattened channels last, and the model of the coordinates; or None."""
     first = next((part for part in function.modules() if any(True for _ in part.parameters(recurse=False))), None)
-    if type(first) is not nn.Linear or first.weight.numel() > _MOST_WEIGHTS:
+    if type(first) is not nn.Linear or first.weight.numel() > _MOST_WEIGHTS or first.in_features > _MOST_FEATURES:
         return None
     if first.in_features != probe[0].numel() or 3 * first.out_features > 2 * first.in_features:
         return None
-    if (traced := trace(function)) is None or (chain := _affine_start(traced)) is None:
+    if (traced := trace(light_copy(function))) is None or (chain := _affine_start(traced)) is None:
         return None
     start = private_copy(_between(traced, chain[0], chain[-1])).double()
     with torch.inference_mode(False), torch.enable_grad():
@@ -37,7 +41,7 @@ def narrow(function: nn.Module, probe: torch.Tensor) -> tuple[torch.Tensor, nn.M
     layer.weight = nn.Parameter(triangle.T.float().contiguous(), requires_grad=False)
     layer.bias = nn.Parameter(offsets[0].detach().float(), requires_grad=False)
     output = next(iter(reversed(traced.graph.nodes)))
-    return basis, nn.Sequential(layer, _between(traced, chain[-1], output.args[0])).eval()
+    return basis * _SHORTER, nn.Sequential(layer, _between(traced, chain[-1], output.args[0])).eval()
 
 
 def _affine_start(traced: fx.GraphModule) -> list[fx.Node] | None:

@@ -1,5 +1,6 @@
 """Launch a whole forward pass as one CUDA graph."""
 
+from functools import cache
 from weakref import WeakSet
 
 import torch
@@ -24,11 +25,12 @@ class Replay:
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         size = padded_size(len(x))
-        if size not in self._graphs:
-            self._graphs[size] = self._capture(x, size)
-        graph, inputs, logits = self._graphs[size]
-        inputs[: len(x)] = x
-        graph.replay()
+        with torch.cuda.device(x.device):
+            if size not in self._graphs:
+                self._graphs[size] = self._capture(x, size)
+            graph, inputs, logits = self._graphs[size]
+            inputs[: len(x)] = x
+            graph.replay()
         return logits[: len(x)]
 
     def _capture(self, x: torch.Tensor, size: int) -> tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]:
@@ -36,9 +38,15 @@ class Replay:
         inputs = torch.empty(size, *x.shape[1:], device=x.device, memory_format=layout).copy_(x[:1])
         self._forward(inputs)  # Kernels are chosen and loaded on the first call, which a capture does not allow.
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):
+        # torch's default stream for captures stays on the first GPU that it was used on, and records nothing elsewhere.
+        with torch.cuda.graph(graph, pool=self._pool, stream=_capture_stream(x.device)):
             logits = self._forward(inputs)
         return graph, inputs, logits
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def release_memory() -> None:

@@ -10,14 +10,18 @@ import torch
 from torch import fx, nn
 
 from smoothcert.errors import InputError
-from smoothcert.models.engine.checks import Forward, agrees, checked_logits, takes_one_input
+from smoothcert.models.engine.audit import Audit
+from smoothcert.models.engine.checks import Forward, agrees, checked_logits, takes_one_input, typical_spread, varied
 from smoothcert.models.engine.folding import fold, fold_graph
 from smoothcert.models.engine.fusing import fuse_graph
-from smoothcert.models.engine.graphs import is_opaque, private_copy, rewrite
+from smoothcert.models.engine.graphs import light_copy, private_copy, rewrite, traces_truly
 from smoothcert.models.engine.kernels import FusedConv
 from smoothcert.models.engine.narrowing import narrow
 from smoothcert.models.engine.replay import Replay, padded_size
+from smoothcert.models.engine.threads import OneAtATime, PerThread, copies_interfere
+from smoothcert.models.engine.tracing import is_opaque
 from smoothcert.models.network import Precision
+from smoothcert.models.originals import restore_originals
 
 logger = logging.getLogger(__name__)
 
@@ -36,32 +40,61 @@ def in_company(forward: Forward, x: torch.Tensor) -> torch.Tensor:
 
 
 class TunedModel:
-    """A classifier on one device at one precision. `probe` holds a few noisy inputs, for the checks."""
+    """A classifier on one device at one precision. `probe` holds a few noisy inputs, for the checks.
+
+    Any thread may call `plain` and the forms. `function` is copied, and never run.
+    """
 
     def __init__(self, function: nn.Module, probe: torch.Tensor, precision: Precision) -> None:
         self.device, self.precision = probe.device, precision
         self._dtype: torch.dtype = getattr(torch, precision)
-        self._probe = probe
-        self._function = function if self.device.type == "cpu" else private_copy(function).to(self.device)
         self._torch_only = not any(map(is_opaque, function.modules()))
         if precision != "float32" and not self._torch_only:
             raise InputError(f"This model runs in float32 only, and cannot take {precision}.", field="precision")
+        self._function = private_copy(function)
+        self._examine(probe.cpu().contiguous())
+        self._function.to(self.device)
+        self._plain = self._for_threads(self._function)
         with torch.inference_mode():
-            # On the CPU, where no TensorFloat rounding can hide a small effect.
-            self._reference = checked_logits(function, probe.cpu().contiguous()).to(self.device)
-            self._takes_one = takes_one_input(self.plain, probe, self._reference)
+            self._takes_one = takes_one_input(self.plain, self._probe, self._reference)
         self.classes = self._reference.shape[1]
         # A compiler rounds half precision at other points, and only long jobs compile: `predict` would then serve
         # another function than `certify` certified.
-        self.worth_compiling = self._torch_only and precision == "float32"
-        self._eager = next(self._checked(self._fused, self._folded), None) or self._unchanged()
-        self.narrowed = self._narrow()
+        self.worth_compiling = self._torch_only and precision == "float32" and not self._shares_state
+        rewrites = (self._fused, self._folded) if self._traces_truly else ()
+        self._eager = next(self._checked(*rewrites), None) or self._unchanged()
+        self.narrowed = self._narrow() if self._traces_truly else None
         self._compiled: dict[int, Form | None] = {}
+        as_given = self._for_threads(restore_originals(light_copy(self._function)))
+        self.audit = Audit(partial(in_company, lambda x: as_given(x.contiguous())), self._dtype, self._typical)
+
+    def _examine(self, probe: torch.Tensor) -> None:
+        """Refuse a model that is no function of its input, and find what rewrites must give and may assume.
+
+        This runs on the CPU, where no TensorFloat rounding can hide a small effect.
+        """
+        plain, others = light_copy(self._function), varied(probe)
+        with torch.inference_mode():
+            logits, other_logits = checked_logits(plain, probe), _logits_or_nan(plain, others)
+        kept = other_logits.isfinite().all(1)
+        rows = torch.cat([probe, others[kept]])
+        layout = torch.channels_last if probe.ndim == 4 else torch.contiguous_format
+        self._probe = rows.to(self.device).contiguous(memory_format=layout)
+        self._reference = torch.cat([logits, other_logits[kept].reshape(-1, logits.shape[1])]).to(self.device)
+        self._typical = typical_spread(logits)
+
+        self._traces_truly = traces_truly(self._function, rows[[0, -1]])
+        on_cpu = self.device.type == "cpu"
+        self._shares_state = on_cpu and copies_interfere(self._function, rows[[0, 1, -2, -1]])
 
     def plain(self, x: torch.Tensor) -> torch.Tensor:
-        """The float32 model as it was given."""
-        logits: torch.Tensor = self._function(x.contiguous())
-        return logits
+        """The float32 model, with no rewrite."""
+        return self._plain(x.contiguous())
+
+    def _for_threads(self, module: nn.Module) -> Forward:
+        if self.device.type != "cpu":  # One thread feeds a GPU.
+            return module
+        return OneAtATime(PerThread(module)) if self._shares_state else PerThread(module)
 
     def form(self, *, compiled_batch: int | None = None) -> Form:
         """A checked form, with full batches compiled if asked and possible. On CUDA it holds its graphs' memory."""
@@ -80,8 +113,7 @@ class TunedModel:
         for build in builders:
             try:
                 form = build()
-                with torch.inference_mode():
-                    sound = agrees(form.forward(self._probe.clone()), self._reference, self._dtype)
+                sound = self._gives_the_reference(form.forward)
             except Exception as error:  # No compiler, a kernel that this device lacks, a module that cannot be copied.
                 logger.info("An optimisation was left out, since it failed: %r", error)
                 continue
@@ -90,19 +122,25 @@ class TunedModel:
             else:
                 logger.info("%s changed the logits, and was left out.", ", ".join(form.optimisations))
 
-    def _narrow(self) -> tuple[torch.Tensor, nn.Module] | None:
+    def _gives_the_reference(self, forward: Forward) -> bool:
+        """In two calls on different inputs, so that a form which repeats its first answer fails."""
+        with torch.inference_mode():
+            logits = [forward(half.clone()).clone() for half in self._probe.tensor_split(2)]
+            return agrees(torch.cat(logits), self._reference, self._dtype)
+
+    def _narrow(self) -> tuple[torch.Tensor, Forward] | None:
         """The few directions that the model can see, and the model of those coordinates, if it is of that kind."""
         if self._dtype != torch.float32 or (found := narrow(self._function, self._probe)) is None:
             return None
         basis, module = found
-        rows = self._probe.movedim(1, -1).flatten(1).double()
-        with torch.inference_mode():
-            return found if agrees(module((rows @ basis).float()), self._reference) else None
+        classify = self._for_threads(private_copy(module))
+        sound = self._gives_the_reference(lambda x: classify((x.movedim(1, -1).flatten(1).double() @ basis).float()))
+        return (basis, classify) if sound else None
 
     def _cast(self, module: nn.Module) -> Forward:
-        """Noise is drawn and added in float32; the cast is the model's first step."""
-        dtype = self._dtype
-        return lambda x: module(x.to(dtype))
+        """The noisy input arrives in float32; the cast is the model's first step."""
+        forward, dtype = self._for_threads(module), self._dtype
+        return lambda x: forward(x.to(dtype))
 
     def _fused(self) -> Form:
         def change(traced: fx.GraphModule, whole: bool) -> None:
@@ -136,7 +174,11 @@ class TunedModel:
         for parameter in folded.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        compiled, eager = torch.compile(self._cast(folded), dynamic=False), self._eager.forward
+        copies, run, eager = PerThread(folded), torch.compile(_run, dynamic=False), self._eager.forward
+
+        def compiled(x: torch.Tensor) -> torch.Tensor:
+            return run(copies.own(), x)
+
         size = padded_size(batch) if self.device.type == "cuda" else batch
         with torch.inference_mode(), warnings.catch_warnings(action="ignore"):
             rows = torch.arange(size, device=self.device) % len(self._probe)
@@ -149,3 +191,17 @@ class TunedModel:
             forward=lambda x: compiled(x) if len(x) == size else eager(x),
             optimisations=(*self._eager.optimisations, "compiled"),
         )
+
+
+def _run(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """What is compiled. The module is an argument, so that every thread's copy runs the same compiled code."""
+    logits: torch.Tensor = module(x)
+    return logits
+
+
+def _logits_or_nan(plain: Forward, x: torch.Tensor) -> torch.Tensor:
+    """These inputs are not the job's, so the model has every right to fail on them."""
+    try:
+        return plain(x.clone()).float()
+    except Exception:  # It runs the user's own `forward`, which may raise anything.
+        return torch.full((len(x), 1), torch.nan)

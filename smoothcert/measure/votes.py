@@ -16,6 +16,11 @@ from smoothcert.measure.streams import Streams
 from smoothcert.theory.noise.gaussian import Gaussian
 
 Classifier = Callable[[torch.Tensor], torch.Tensor]
+Auditor = Callable[[torch.Tensor, torch.Tensor], int | None]
+"""Of noisy inputs and the scores that were counted for them: the first row that the plain model disagrees with."""
+
+# Each stream's first draw is audited, and every one this far after it.
+AUDIT_EVERY = 256
 
 # The most draws whose classes are held at once, which is why memory does not depend on n.
 MOST_HELD = 2**20
@@ -40,6 +45,30 @@ class Subspace(NamedTuple):
 
     basis: torch.Tensor
     classify: Classifier
+
+    def coordinates(self, rows: torch.Tensor) -> torch.Tensor:
+        """`rows @ basis` in float64, with little more error than one rounding.
+
+        The error of a plain product grows with the size of the input, and the allowance for rounding must not. So
+        the leading bits of both sides, whose product is exact, are multiplied apart from the small remainders.
+        """
+        rows = rows.double()
+        unit = torch.ldexp(torch.ones_like(rows[:, :1]), torch.frexp(rows.abs().amax(1, keepdim=True))[1] - 19)
+        coarse_rows, coarse_basis = (rows / unit).round() * unit, (self.basis * 2**23).round() / 2**23
+        small = coarse_rows @ (self.basis - coarse_basis) + (rows - coarse_rows) @ self.basis
+        return coarse_rows @ coarse_basis + small
+
+    def lifted(self, noisy: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """Whole inputs with the `noisy` coordinates, which equal `rows` in the directions that the model cannot see."""
+        return (rows + (noisy - rows.double() @ self.basis) @ self.basis.T).float()
+
+
+class _Kept(NamedTuple):
+    """Draws of one span that the audit will check."""
+
+    span: int
+    rows: torch.Tensor
+    scores: torch.Tensor
 
 
 def to_rows(x: torch.Tensor) -> torch.Tensor:
@@ -84,23 +113,18 @@ class Voter:
     subspace: Subspace | None = None
     shrunk: Callable[[int], None] = lambda batch: None
     """Told each smaller batch, so that it can free memory."""
+    audit: Auditor | None = None
 
     def __post_init__(self) -> None:
         if self.classes < 2:
             raise InputError("A model with one logit would always vote for class 0; it needs two or more.")
 
     def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
-        """The votes for each class in each span. Raises InputError if any logit is not finite."""
-        counts = np.zeros((len(spans), self.classes + 1), np.int64)
+        """The votes for each class in each span. Raises InputError if any logit is not finite, or an audit fails."""
+        counts = np.zeros((len(spans), self.classes), np.int64)
         for owners, pieces in _portions(spans):
             counts[owners] += self._count_within_memory(pieces)
-        if (broken := np.flatnonzero(counts[:, -1])).size:
-            raise InputError(
-                f"The model gave NaN or infinite logits on a noisy copy of input {spans[broken[0]].input}, "
-                "so its class there is undefined.",
-                field="model",
-            )
-        return counts[:, :-1]
+        return counts
 
     def _count_within_memory(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         while True:
@@ -114,29 +138,70 @@ class Voter:
 
     def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
         device, width = self.streams.device, self.classes + 1
-        centres = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
+        centres = inputs = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
         classify, shape, streams = self.classify, self.shape, self.streams
-        if self.subspace is not None and isinstance(streams.noise, Gaussian):
-            basis, classify = self.subspace
-            centres, shape = (centres.double() @ basis).float(), (basis.shape[1],)
+        subspace = self.subspace if isinstance(streams.noise, Gaussian) else None
+        if subspace is not None:
+            centres, classify, shape = subspace.coordinates(inputs), subspace.classify, (subspace.basis.shape[1],)
             streams = replace(streams, noise=Gaussian(streams.noise.sigma, shape[0]))
         sizes = [span.stop - span.start for span in spans]
         edges = [0, *accumulate(sizes)]
         voted = torch.empty(edges[-1], dtype=torch.int64, device=device)
+        kept: dict[int, _Kept] = {}
 
         def run(bounds: tuple[int, int]) -> None:
             first, last = bounds
             rows = torch.empty(last - first, math.prod(shape), device=device)
+            audited = []
             for number in range(int(np.searchsorted(edges, first, "right")) - 1, int(np.searchsorted(edges, last))):
                 span, low, high = spans[number], max(first, edges[number]), min(last, edges[number + 1])
                 key, start = (span.phase, span.input, *span.detail), span.start + low - edges[number]
                 streams.add(centres[number], key, start, out=rows[low - first : high - first])
-            voted[first:last] = top_class(classify(from_rows(rows, shape)))
+                if self.audit is not None and (skipped := -start % AUDIT_EVERY) < high - low:
+                    chosen = slice(low - first + skipped, high - first, AUDIT_EVERY)
+                    audited.append((number, chosen, rows[chosen].clone()))  # The model may write to its input.
+            scores = classify(from_rows(rows, shape))
+            voted[first:last] = top_class(scores)
+            for number, chosen, given in audited:
+                kept[first + chosen.start] = _Kept(number, given, scores[chosen].clone())
 
         run_in_lanes(run, self._batches(edges[-1]), device)
         offsets = torch.arange(0, len(spans) * width, width, device=device)
         voted += offsets.repeat_interleave(torch.tensor(sizes, device=device), output_size=edges[-1])
-        return torch.bincount(voted, minlength=len(spans) * width).view(-1, width).cpu().numpy()
+        counts = torch.bincount(voted, minlength=len(spans) * width).view(-1, width).cpu().numpy()
+        if (broken := np.flatnonzero(counts[:, -1])).size:
+            raise InputError(
+                f"The model gave NaN or infinite logits on a noisy copy of input {spans[broken[0]].input}, "
+                "so its class there is undefined.",
+                field="model",
+            )
+        if self.audit is not None and kept:
+            self._check(self.audit, [kept[place] for place in sorted(kept)], spans, inputs, subspace)
+        return counts[:, :-1]
+
+    def _check(
+        self, audit: Auditor, kept: list[_Kept], spans: Sequence[Span], inputs: torch.Tensor, subspace: Subspace | None
+    ) -> None:
+        owners = [each.span for each in kept for _ in range(len(each.rows))]
+        rows, scores = torch.cat([each.rows for each in kept]), torch.cat([each.scores for each in kept])
+        wrong: list[int] = []
+
+        def run(first: int) -> None:
+            part = slice(first, first + size)
+            whole = rows[part] if subspace is None else subspace.lifted(rows[part], inputs[owners[part]])
+            if (row := audit(from_rows(whole, self.shape), scores[part])) is not None:
+                wrong.append(owners[first + row])
+
+        size = min(self.batch, max(math.ceil(len(rows) / 2), 2))
+        run_in_lanes(run, range(0, len(rows), size), self.streams.device)
+        if wrong:
+            raise InputError(
+                f"On a noisy copy of input {spans[min(wrong)].input}, the scores that were counted differ from those "
+                "of the model as it was given, by more than rounding explains, so nothing is certified. Look for what "
+                "makes its answer depend on earlier calls or on the other inputs in a batch. In half precision, try "
+                "float32. If the model is a plain function of its input, the fault is smoothcert's.",
+                field="model",
+            )
 
     def _batches(self, draws: int) -> list[tuple[int, int]]:
         """Full batches, with the CPU's last two evened out so that a lane is not left alone with the end."""

@@ -1,0 +1,98 @@
+"""Record a forward pass as a graph, and check that the record computes what the module does."""
+
+import operator
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_NEW_TENSOR = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d)
+
+
+def is_opaque(module: nn.Module) -> bool:
+    """Whether a module computes outside torch, or in a way that tracing would freeze."""
+    return getattr(module, "opaque", False) is True
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def update(target: Any, value: Any, name: str) -> Any:
+    """`target += value` and its like: a tensor changes in place, so every other name for it sees the change."""
+    return getattr(operator, f"i{name}")(target, value)
+
+
+class _Proxy(fx.Proxy):
+    """fx's own proxies record `a += b` as `a = a + b`, which is another function if `a` has a second name."""
+
+
+for _name in _OPERATORS:
+    setattr(
+        _Proxy,
+        f"__i{_name}__",
+        lambda self, value, name=_name: self.tracer.create_proxy("call_function", update, (self, value, name), {}),
+    )
+
+
+class Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return is_opaque(m) or is_hooked(m) or super().is_leaf_module(m, module_qualified_name)
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+
+def trace(module: nn.Module) -> fx.GraphModule | None:
+    """The module's graph, or None if what it does depends on its input. Tracing may change the module."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            traced = fx.GraphModule(module, Tracer().trace(module))
+    except Exception:  # Tracing runs the user's own `forward`, which may raise anything.
+        return None
+    for node in traced.graph.nodes:
+        if node.target is update and node.args[2] == "add" and _is_unshared(traced, node.args[0]):
+            node.target, node.args = operator.add, node.args[:2]  # The usual residual sum, which can be fused.
+    traced.recompile()
+    return traced
+
+
+def _is_unshared(traced: fx.GraphModule, node: Any) -> bool:
+    """Whether this is a new tensor that one step alone reads."""
+    if not isinstance(node, fx.Node) or node.op != "call_module" or len(node.users) != 1:
+        return False
+    layer = traced.get_submodule(str(node.target))
+    return type(layer) in _NEW_TENSOR and not is_hooked(layer)
+
+
+class _Checksums(TorchFunctionMode):
+    """A checksum of every tensor that torch's operations give."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: set[float] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **kwargs or {})
+        if isinstance(out, Tensor) and out.is_floating_point():
+            with suppress(RuntimeError):  # Under vmap a tensor has no value to read.
+                self.found.add(float(out.detach().nan_to_num(1, 2, 3).sum(dtype=torch.float64)))
+        return out
+
+
+def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
+    """Whether every value that `traced` computes on `x` is one that the module computes, to the last bit.
+
+    A trace runs the same kernels, so nothing may differ. Unlike a check of the outputs, no later step can hide a fault.
+    """
+    checksums = []
+    for each in (traced, module):
+        given = x.clone(memory_format=torch.contiguous_format)
+        with torch.no_grad(), _Checksums() as recorded:
+            each(given)
+        checksums.append(recorded.found)
+    return checksums[0] <= checksums[1]
