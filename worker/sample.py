@@ -41,5 +41,6 @@ def sample_of(dataset: Dataset, networks: Sequence[Network | None], most: int) -
 
 def outputs_of(function: nn.Module, x: Tensor) -> Tensor:
     """On the CPU, in batches whose size follows from the inputs'."""
+    batches = torch.split(x, math.ceil(_BATCH_VALUES / x[0].numel()))
     with torch.no_grad():
-        return torch.cat([function(batch.clone()) for batch in x.split(math.ceil(_BATCH_VALUES / x[0].numel()))])
+        return torch.cat([function(batch.clone()) for batch in batches])

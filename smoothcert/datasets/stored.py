@@ -26,7 +26,7 @@ from smoothcert.datasets.formats.image import opened, pixels_of
 from smoothcert.datasets.info import DatasetInfo
 from smoothcert.datasets.labels import Labels
 from smoothcert.datasets.layout import BYTES_NOTE, SIXTEEN_BIT_NOTE
-from smoothcert.errors import SmoothcertError
+from smoothcert.errors import InputError, SmoothcertError
 
 FORMAT_VERSION = 2
 INFO, ROWS, LABELS, OFFSETS = "info.json", "rows.bin", "labels.bin", "offsets.bin"
@@ -99,9 +99,21 @@ def _image_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
         for index in indices:
             with opened(_exactly(read_range, ROWS, offsets[index], offsets[index + 1]), f"image {index}") as image:
                 pixels = pixels_of(image, 3 if info.storage == "colour_files" else 1)
+            _require_as_described(pixels, info, index)
             yield pixels
 
     return read
+
+
+def _require_as_described(pixels: NDArray[Any], info: DatasetInfo, index: int) -> None:
+    """Format 1 was written with 12-bit and inverted TIFFs misread, and with some PNGs not turned upright."""
+    least, greatest = info.value_range
+    in_range = pixels.dtype == np.uint8 or least <= pixels.min() <= pixels.max() <= greatest
+    if not in_range or (info.shape is not None and pixels.shape[:2] != info.shape[1:]):
+        raise InputError(
+            f"Image {index} was misread when an earlier version stored this dataset. Upload the dataset again.",
+            field="dataset",
+        )
 
 
 def _array_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
