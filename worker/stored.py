@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -88,7 +89,8 @@ class StoredResources:
         options = ModelOptions(name=name[:256], role=network.role, precision=network.precision)
         data = to_safetensors(network)
         self._fence()
-        return self._store.models.add(self._owner, options, data, token=token, info=describe_model(network)).id
+        info = describe_model(replace(network, named_by="file"))
+        return self._store.models.add(self._owner, options, data, token=token, info=info).id
 
     def remembered(self, model: str, key: str, make: Callable[[], str]) -> str:
         ledger = self._store.ledger

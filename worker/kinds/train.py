@@ -17,6 +17,7 @@ from smoothcert.measure.training.trainer import Epoch, Trainer
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.train import TrainRequest, TrainResult, TrainRow
 from smoothcert.worker.context import TURN_SECONDS, Context
+from smoothcert.worker.functions import trained_function
 from smoothcert.worker.kind import Kind, Plan, Step
 from smoothcert.worker.kinds import train_checkpoints as checkpoints
 from smoothcert.worker.kinds.train_checkpoints import WARM, Run
@@ -68,6 +69,7 @@ def plan(request: TrainRequest, context: Context) -> TrainPlan:
         batches=epochs * trainer.batches,
         estimated_seconds=epochs * trainer.batches * _batch_seconds(trainer) if request.dry_run else None,
         notes=notes,
+        functions=[trained_function(setup.network, setup.data, request.name or "the new model")],
     )
 
 
@@ -118,8 +120,10 @@ def summarise(request: TrainRequest, plan: TrainPlan, rows: Sequence[TrainRow], 
     module.eval().requires_grad_(False).zero_grad()
     network = replace(setup.network, recipe=record, format="safetensors")
     suffix = f"sigma-{request.sigma:g}" if request.sigma else request.chosen_method
+    name = request.name or f"{network.architecture}-{suffix}"
     return TrainResult(
-        model=resources.add_model(network, request.name or f"{network.architecture}-{suffix}"),
+        model=resources.add_model(network, name),
+        functions=[trained_function(network, setup.data, name, rows[-1], len(setup.held_out))],
         parameters=parameters(network),
         recipe=setup.recipe,
         last_epoch=rows[-1],

@@ -24,7 +24,7 @@ from smoothcert.schemas.train import Recipe, TrainRequest
 from smoothcert.theory.noise import make_noise
 from smoothcert.worker.context import Context
 from smoothcert.worker.fitting import fit, fitted_to
-from smoothcert.worker.units import check_units
+from smoothcert.worker.units import check_units, unit_images
 
 LATENT = 100
 CONSISTENCY_WEIGHT = 10.0
@@ -115,7 +115,8 @@ def set_up(request: TrainRequest, context: Context) -> Setup:
     held_out = Examples(others.take, others.labels, kept, data.shape, context.device)
     schedule = _schedule(request, network, training)
     context.limits.enforce("tensor_bytes", 4 * schedule.batch_size * math.prod(data.shape), "The size of one batch")
-    return Setup(request, network, data, training, held_out, schedule, _defence(request, data.shape))
+    defence = _defence(request, data.shape, images=unit_images(data, None, network))
+    return Setup(request, network, data, training, held_out, schedule, defence)
 
 
 def parameters(network: Network) -> int:
@@ -202,7 +203,7 @@ def _fresh(request: TrainRequest, data: Dataset, rows: NDArray[np.int64], contex
             )
     with initial_weights(request.entropy, 0):
         network = catalog.fresh_network(request.architecture or "", data.shape, outputs, context.limits)
-    return replace(network, class_names=names)
+    return replace(network, class_names=names, named_by="user")
 
 
 def _normalization(
@@ -239,13 +240,13 @@ def _schedule(request: TrainRequest, network: Network, training: Examples) -> Sc
     return replace(schedule, batch_size=min(schedule.batch_size, len(training)))
 
 
-def _defence(request: TrainRequest, shape: tuple[int, ...]) -> Defence:
+def _defence(request: TrainRequest, shape: tuple[int, ...], *, images: bool) -> Defence:
     noise = adversary = None
     if request.sigma:
         noise = make_noise(request.noise, sigma=request.sigma, dimension=math.prod(shape), exponent=request.exponent)
     if request.epsilon:
         low, high = request.value_range or (0.0, 1.0)
-        bounds = (low, high) if request.value_range or len(shape) == 3 else None
+        bounds = (low, high) if request.value_range or images else None
         widest = (high - low) * (math.sqrt(math.prod(shape)) if request.norm == "l2" else 1) / 2
         if bounds and request.epsilon >= widest:
             raise InputError(
