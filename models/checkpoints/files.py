@@ -13,17 +13,20 @@ from smoothcert.models.refusals import reading
 from smoothcert.models.weights import enforce_total
 
 
-def read_weights(path: Path, limits: Limits) -> Checkpoint:
-    """The tensors are as saved, and may be views of the file: check and copy those that are kept."""
+def read_weights(path: Path, limits: Limits, *, any_names: bool = False) -> Checkpoint:
+    """The tensors are as saved, and may be views of the file: check and copy those that are kept.
+
+    A state dict is told from a dataset by "weight" in a key. With `any_names`, a file that has no such keys is read.
+    """
     format, root = identify(path, limits)
     if format == "safetensors":
         return _read_safetensors(path, limits)
     with reading("checkpoint"):
         if format == "torch_legacy":
-            return read_legacy(path, limits)
+            return read_legacy(path, limits, any_names=any_names)
         if format == "torch_zip":
             with open_zip(path, limits) as archive:
-                return read_zip(archive, root, limits)
+                return read_zip(archive, root, limits, any_names=any_names)
     raise InputError(f"{path.name} holds no weights; its format is {format}.")
 
 

@@ -1,6 +1,5 @@
 """A checkpoint's weights in the user's own module."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
 
     Gives the file's normaliser if the module has no buffers for it: the caller must then apply it.
     """
-    checkpoint = read_weights(path, limits)
+    checkpoint = read_weights(path, limits, any_names=True)
     own = module.state_dict(keep_vars=True)
     found, normalization = min(
         _arrangements(checkpoint.weights, module),
@@ -61,9 +60,10 @@ def came_after_a_layer(path: Path, limits: Limits) -> bool:
 
     In Cohen's files and their like, that first item is a normaliser.
     """
-    weights = read_weights(path, limits).weights
-    shared = os.path.commonprefix([unwrapped(key).split(".")[:-1] for key in weights if not UNREAD.search(key)])
-    return any(part.isdecimal() and int(part[:9]) > 0 for part in shared)
+    keys = [key for key in read_weights(path, limits, any_names=True).weights if not UNREAD.search(key)]
+    *_, shortest = unprefixed(keys)
+    prefix = unwrapped(keys[0]).removesuffix(shortest[keys[0]]) if keys else ""
+    return any(part.isdecimal() and part != "0" for part in prefix.split("."))
 
 
 def _arrangements(weights: Weights, module: nn.Module) -> Iterator[tuple[dict[str, Tensor], Normalization | None]]:

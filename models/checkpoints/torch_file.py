@@ -16,7 +16,7 @@ from torch import Tensor
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.archives import read_member
-from smoothcert.models.refusals import needs_export
+from smoothcert.models.refusals import needs_export, needs_own_code
 from smoothcert.models.weights import enforce_total, strided
 from smoothcert.pickles import Call, read_pickle
 
@@ -50,15 +50,17 @@ class Checkpoint:
     """Whether the keys are still in the module's order. safetensors sorts them."""
 
 
-def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits) -> Checkpoint:
+def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits, *, any_names: bool) -> Checkpoint:
     """`root` is the folder in the archive that holds data.pkl, with its slash."""
     if f"{root}byteorder" in archive.namelist() and read_member(archive, f"{root}byteorder", limits) != b"little":
         raise InputError("The checkpoint was saved on a big-endian machine. Save it again as safetensors.")
     saved = read_pickle(io.BytesIO(read_member(archive, f"{root}data.pkl", limits, "json_bytes")))
-    return _checkpoint(saved, lambda key: read_member(archive, f"{root}data/{key}", limits), limits)
+    return _checkpoint(
+        saved, lambda key: read_member(archive, f"{root}data/{key}", limits), limits, any_names=any_names
+    )
 
 
-def read_legacy(path: Path, limits: Limits) -> Checkpoint:
+def read_legacy(path: Path, limits: Limits, *, any_names: bool) -> Checkpoint:
     """Five pickles (a magic number, a version, the machine, the object, its storages' keys), then the storages."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         head = io.BytesIO(data[: limits.json_bytes])
@@ -78,7 +80,7 @@ def read_legacy(path: Path, limits: Limits) -> Checkpoint:
             if position > len(data):
                 raise EOFError("it ends inside a tensor")
             places[key] = slice(start, position)
-        return _checkpoint(saved, lambda key: data[places[key]], limits)
+        return _checkpoint(saved, lambda key: data[places[key]], limits, any_names=any_names)
 
 
 def _storage(reference: Call) -> tuple[str, torch.dtype]:
@@ -105,20 +107,23 @@ def _entries(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _is_state_dict(value: Any) -> bool:
+def _is_state_dict(value: Any, word: str) -> bool:
     entries = _entries(value)
     tensors = [key for key, item in entries.items() if _tensor_arguments(item) is not None]
-    return 2 * len(tensors) > len(entries) and any("weight" in key for key in tensors)
+    return 2 * len(tensors) > len(entries) and any(word in key for key in tensors)
 
 
 def _is_module(value: Any) -> bool:
     return isinstance(value, Call) and isinstance(value.state, dict) and "_modules" in value.state
 
 
-def _state_dict(saved: Any) -> dict[str, Any]:
+def _state_dict(saved: Any, word: str) -> dict[str, Any] | None:
+    """The one dictionary of tensors that has `word` in a key."""
     level = {"": saved}
     for _ in range(3):
-        found = {key: value for key, value in level.items() if _is_state_dict(value) and not _NOT_THE_MODEL.search(key)}
+        found = {
+            key: value for key, value in level.items() if _is_state_dict(value, word) and not _NOT_THE_MODEL.search(key)
+        }
         if len(found) == 1:
             return _entries(*found.values())
         if found:
@@ -133,11 +138,13 @@ def _state_dict(saved: Any) -> dict[str, Any]:
             )
         below = {id(item): (key, item) for value in level.values() for key, item in _entries(value).items()}
         level = dict(below.values())
-    raise needs_export("The file is from torch.save, but holds no state dict. Is it a dataset?")
+    return None
 
 
-def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits) -> Checkpoint:
-    entries = _state_dict(saved)
+def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits, *, any_names: bool) -> Checkpoint:
+    entries = _state_dict(saved, "weight") or (any_names and _state_dict(saved, ""))
+    if not entries:
+        raise needs_own_code('The file is from torch.save, but holds no state dict with a "weight". Is it a dataset?')
     limits.enforce("graph_nodes", len(entries), "The number of tensors in the checkpoint")
     tensors = {name: _tensor_arguments(value) for name, value in entries.items()}
     for name, value in entries.items():

@@ -10,6 +10,7 @@ from smoothcert import InputError, demo
 from smoothcert.models.load import LoadOptions, load_network
 from tests.support.shared import shared
 
+AKAMASTER = {"architecture": "akamaster_resnet20"}
 QUICK = {"sigma": 0.5, "n": 200, "seed": 0, "select": {"count": 4}}
 
 
@@ -74,7 +75,7 @@ def test_noise_that_float32_would_swallow_is_refused():
 def test_the_wrong_normaliser_is_stopped_by_name_unless_it_was_chosen():
     module = load_network(shared("models/cifar10_resnet20_plain.th")).module
     bare, images = nn.Sequential(module), shared("images/cifar10_test.npz")
-    assert refused(r"normalize=(imagenet|cifar10),", bare, images, sigma=0.05) == "model"
+    assert refused(r"(?s)looks wrong.*normalize=cifar10 .*normalize=imagenet ", bare, images, sigma=0.05) == "model"
     assert (
         smoothcert.certify(bare, images, **QUICK, normalize="none", dry_run=True).result.preflight.clean_accuracy < 0.6
     )
@@ -85,12 +86,17 @@ def test_what_a_denoiser_costs_is_not_blamed_on_the_normaliser():
     with np.load(images) as arrays:
         x, y = arrays["x"][:64], arrays["y"][:64]
     blur = nn.Sequential(nn.AvgPool2d(3, 1, 1))
-    assert smoothcert.certify(path, x, y, **QUICK, denoiser=blur, dry_run=True).result.preflight.clean_accuracy < 0.7
+    assert (
+        smoothcert.certify(
+            path, x, y, **QUICK, **AKAMASTER, denoiser=blur, dry_run=True
+        ).result.preflight.clean_accuracy
+        < 0.7
+    )
 
 
 def test_a_model_that_never_saw_noise_runs_and_is_told_what_helps():
     path, images = shared("models/cifar10_resnet20_plain.th"), shared("images/cifar10_test.npz")
-    result = smoothcert.certify(path, images, sigma=0.25, n=20, select={"count": 1}).result
+    result = smoothcert.certify(path, images, sigma=0.25, n=20, select={"count": 1}, **AKAMASTER).result
     assert result.preflight.noisy_accuracy < 0.3 < 0.7 < result.preflight.clean_accuracy
     assert any("near chance" in note and "denoiser" in note for note in result.notes)
 
@@ -144,7 +150,7 @@ def test_a_label_outside_the_classes_names_its_row(model, data):
 def test_one_logit_is_a_threshold_and_never_always_class_0():
     head = nn.Linear(1, 1, bias=False).requires_grad_(False)
     head.weight.fill_(1)
-    assert [row.prediction for row in smoothcert.certify(head, [[-5.0], [5.0]], **QUICK).rows] == [0, 1]
+    assert [row.prediction for row in smoothcert.certify(head, [[-5.0], [5.0]], **QUICK, threshold=0).rows] == [0, 1]
 
 
 class Root(nn.Module):

@@ -155,6 +155,65 @@ def test_an_mlp_loads_only_when_named_and_in_the_order_of_its_numbers(load, tmp_
     torch.testing.assert_close(network.function((4,))(inputs((4,))), model(inputs((4,))))
 
 
+def perceptron(**widths):
+    layers = collections.OrderedDict()
+    for name, sizes in widths.items():
+        layers |= {f"before_{name}": nn.ReLU()} if layers else {}
+        layers[name] = seeded(nn.Linear, *sizes)
+        layers[name].bias.data += len(layers) / 10
+    return nn.Sequential(layers)
+
+
+def test_an_mlp_keeps_the_files_order_of_layers(load):
+    model = perceptron(input=(4, 4), hidden=(4, 4), fc2=(4, 4), fc1=(4, 4))
+    network = load(model.state_dict(), architecture="mlp")
+    torch.testing.assert_close(network.function((4,))(inputs((4,))), model(inputs((4,))))
+
+
+@pytest.mark.parametrize("container", ["safetensors", "sorted"])
+def test_an_mlp_whose_order_was_lost_is_read_only_if_one_order_fits(load, tmp_path, container):
+    def read(model):
+        if container == "sorted":
+            return load(dict(sorted(model.state_dict().items())), architecture="mlp")
+        safetensors.torch.save_file(model.state_dict(), tmp_path / "mlp")
+        return load_network(tmp_path / "mlp", LoadOptions(architecture="mlp"))
+
+    model = perceptron(input=(4, 6), fc1=(6, 6), fc2=(6, 6), classes=(6, 3))
+    torch.testing.assert_close(read(model).function((4,))(inputs((4,))), model(inputs((4,))))
+    for two_orders in (perceptron(up=(4, 6), down=(6, 4)), perceptron(input=(4, 4), hidden=(4, 4), out=(4, 2))):
+        with pytest.raises(InputError, match="does not keep the order"):
+            read(two_orders)
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("name", "renames"),
+    [
+        ("cifar_resnet8", [("layer3.0.downsample", "layer3.0.shortcut")]),
+        ("cifar_resnet8", [("downsample", "shortcut")]),
+        ("cifar_resnet8", [("fc.", "linear.")]),
+        ("kuangliu_resnet10", [("downsample", "shortcut")]),
+        ("kuangliu_resnet10", [("fc.", "linear.")]),
+        ("wrn-10-2", [("block2.layer.0.downsample", "block2.layer.0.convShortcut")]),
+    ],
+)
+def test_keys_that_mix_two_layouts_are_refused(load, name, renames, named):
+    with pytest.raises(InputError, match=r"(?s)mix two layouts.*--model-class net\.py:Net.*torch\.export\.save"):
+        load(weights_of(name, renames=renames), architecture=name if named else None)
+
+
+@pytest.mark.parametrize("name", ["akamaster_resnet8", "kuangliu_resnet10", "wrn-10-2"])
+def test_the_built_in_modules_own_keys_are_no_published_layout_and_load_when_named(load, name):
+    with pytest.raises(InputError, match="mix two layouts"):
+        load(weights_of(name))
+    assert load(weights_of(name), architecture=name).architecture == name
+
+
+def test_counters_that_training_tools_add_are_passed_over(load):
+    saved = prefixed("module.", changed() | {"fc.total_ops": torch.zeros(1)}) | {"n_averaged": torch.tensor(5)}
+    assert load(saved).architecture == "cifar_resnet8"
+
+
 @pytest.mark.parametrize(("name", "shape"), [("fawzi_lenet", (3, 64, 64)), ("small_cnn", (1, 28, 28))])
 def test_a_named_architecture_loads(load, name, shape):
     assert load(weights_of(name, shape), architecture=name).input_shape == shape

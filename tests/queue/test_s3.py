@@ -37,6 +37,9 @@ def test_the_whole_life_of_a_job_on_s3(tmp_path):
 
         model = store.models.add(OWNER, ModelOptions(), linear_model()).id
         dataset = store.datasets.add(OWNER, DatasetOptions(), flat_dataset(20)).id
+        first, model = model, store.models.confirm(OWNER, model, {"normalize": "none"}).id
+        store.models.delete(OWNER, first)
+        assert b"".join(store.models.download(OWNER, model)) == linear_model()
         id = cluster.submit(CertifyRequest(model=model, dataset=dataset, sigma=0.1, n=200, select={"step": 2}))
         job = cluster.ended(id)
         assert job.error is None
