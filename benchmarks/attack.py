@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import smoothcert
-from benchmarks.harness import Table, real, timed
+from benchmarks.harness import Table, real, stated, timed
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.models.load import LoadOptions, load_network
 
@@ -31,7 +31,7 @@ def load(name, count=None):
     model, normalize, images, inputs = CASES[name]
     with np.load(real(f"images/{images}")) as arrays:
         dataset = from_arrays(arrays["x"][: count or inputs], arrays["y"][: count or inputs])
-    return load_network(real(f"models/{model}"), LoadOptions(normalize=normalize)), dataset
+    return load_network(real(f"models/{model}"), LoadOptions(**stated(model) | {"normalize": normalize})), dataset
 
 
 def job(network, dataset, **fields):

@@ -14,7 +14,7 @@ from torch import nn
 
 import smoothcert
 from benchmarks.baselines import best_plain_rate, flops_per_draw, peak_flops, plain_counts, toolbox
-from benchmarks.harness import Table, real, timed
+from benchmarks.harness import Table, real, stated, timed
 from benchmarks.zoo import VisionTransformer, calibrated
 from smoothcert.models.export import export_module
 from smoothcert.models.load import LoadOptions, load_network
@@ -61,7 +61,7 @@ def files_for(name, shape, folder):
 def service_rate(client, files, x):
     """Draws per second, from posting a job to having its result, on a warm worker."""
     roles = {"model": "classifier", "denoiser": "denoiser"}
-    fields = {field: client.upload_model(path, role=roles[field]).id for field, path in files.items()}
+    fields = {field: client.upload_model(path, role=roles[field], **stated(path)).id for field, path in files.items()}
     fields |= {"dataset": client.upload_dataset(x).id, "sigma": 0.25, "stopping": "fixed", "n0": 16}
     engine = client.run("certify", n=16, **fields).result.engine
     n = max(int(SECONDS * engine.draws_per_second / len(x)), 16)

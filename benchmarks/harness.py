@@ -51,3 +51,11 @@ class Table:
 
     def finish(self):
         raise SystemExit(1 if self.missed else 0)
+
+
+def stated(path):
+    """The options that say what a real state dict computes, where its file does not."""
+    name = Path(path).name
+    if name.startswith("mnist_lenet"):
+        return {"architecture": "lenet", "normalize": "none"}
+    return {"architecture": "akamaster_resnet20", "normalize": "imagenet"} if name.endswith("plain.th") else {}

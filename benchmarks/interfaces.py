@@ -14,10 +14,10 @@ import httpx2
 import numpy as np
 
 import smoothcert
-from benchmarks.harness import Table, best_seconds, real, timed
+from benchmarks.harness import Table, best_seconds, real, stated, timed
 from smoothcert import demo
 from smoothcert.datasets.arrays import from_arrays
-from smoothcert.models.load import load_network
+from smoothcert.models.load import LoadOptions, load_network
 from tests.support.service import running_service
 
 PROGRAM = str(Path(sys.executable).with_name("smoothcert"))
@@ -86,8 +86,8 @@ def kinds(table, client, http, names=KINDS):
 def long(table, client, http):
     model, data = real("models/mnist_lenet_noise_0.25.pth.tar"), real("images/mnist_test.npz")
     fields = {"kind": "certify", "sigma": 0.25, "stopping": "fixed", "select": {"count": 3}}
-    ids = {"model": client.upload_model(model).id, "dataset": client.upload_dataset(data).id}
-    files = {ids["model"]: load_network(model), ids["dataset"]: data}
+    ids = {"model": client.upload_model(model, **stated(model)).id, "dataset": client.upload_dataset(data).id}
+    files = {ids["model"]: load_network(model, LoadOptions(**stated(model))), ids["dataset"]: data}
     ways = (lambda request: smoothcert.run(request, files), lambda request: over_http(http, request))
     for way in ways:
         way(fields | ids | {"n": 100})

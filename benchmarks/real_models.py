@@ -6,7 +6,7 @@ python -m benchmarks.real_models
 import numpy as np
 
 import smoothcert
-from benchmarks.harness import Table, real
+from benchmarks.harness import Table, real, stated
 from tests.support.service import running_service
 
 # One draw selects the class, so that the candidate in a row is the model's own answer under noise.
@@ -36,7 +36,7 @@ def main():
             label = f"{name}, σ = {sigma:g}{', denoised' * ('denoiser' in options)}"
             options = {key: real(f"models/{value}") if key == "denoiser" else value for key, value in options.items()}
             job = {"model": real(f"models/{name}"), "dataset": real(f"images/{data}_test.npz"), "sigma": sigma}
-            rows = client.run("certify", **job, **ONE_DRAW, **options, select={"count": count}).rows
+            rows = client.run("certify", **job, **ONE_DRAW, **options, **stated(name), select={"count": count}).rows
             error = 1e-9 if sigma == CLEAN else 3 * np.sqrt(known * (1 - known) / count)
             accuracy = np.mean([row.candidate == row.label for row in rows])
             table.add(label, accuracy, at_least=known - error, at_most=known + error)

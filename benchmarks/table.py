@@ -17,7 +17,7 @@ from torch import nn
 
 import smoothcert
 from benchmarks.baselines import best_plain_rate, plain_counts, toolbox
-from benchmarks.harness import Table, real, timed
+from benchmarks.harness import Table, real, stated, timed
 from smoothcert.models.load import load_network
 from tests.support.service import running_service
 
@@ -26,7 +26,8 @@ N, N0 = 100_000, 100
 
 
 def compare(table, client, model, data, *, sigma, radii, step, batches, target=None):
-    fields = {"model": client.upload_model(real(model)).id, "dataset": client.upload_dataset(real(data)).id}
+    fields = {"model": client.upload_model(real(model), **stated(model)).id}
+    fields |= {"dataset": client.upload_dataset(real(data)).id}
     fields |= {"sigma": sigma, "seed": 0}
     rate = client.run("certify", n=100, select={"count": 1}, **fields).result.engine.draws_per_second
     seconds, done = timed(lambda: client.run("certify", radii=radii, select={"step": step}, **fields))

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness import Table, real
+from benchmarks.harness import Table, real, stated
 from smoothcert.client import Client
 from smoothcert.models.load import load_network
 from tests.support.service import running_service
 
 
 def fine_tuning(client, table, training, epochs):
-    plain = client.upload_model(real("models/cifar10_resnet20_plain.th"), normalize="imagenet").id
+    path = real("models/cifar10_resnet20_plain.th")
+    plain = client.upload_model(path, **stated(path)).id
     tuned = client.train(training, split="train", model=plain, sigma=0.25, epochs=epochs, seed=0).result
     table.add("Fine-tuning: epochs", tuned.recipe.epochs)
     table.add("Fine-tuning: held-out accuracy under noise", 100 * tuned.last_epoch.noisy_accuracy, "%")
