@@ -63,6 +63,8 @@ export async function send(path, { method = "GET", json, headers, signal } = {})
 
 export const call = async (path, options) => (await send(path, options)).json();
 export const at = (collection, id, rest = "") => `v1/${collection}/${encodeURIComponent(id)}${rest}`;
+export const query = (options) =>
+  new URLSearchParams(Object.entries(options).flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
 
 /** The newest items of a collection, and whether there are more. */
 export async function list(collection, most, signal) {

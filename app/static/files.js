@@ -1,14 +1,15 @@
 // Models and datasets: the upload dialog and the list.
 
-import { at, call, list, openApi, patiently, save, send, upload } from "./api.js";
+import { at, call, list, openApi, patiently, query, save, send, upload } from "./api.js";
 import { action, confirmDelete, dialog, h, pause, put, redraw } from "./dom.js";
 import { Field, bare, laidOut, showFaults, values } from "./fields.js";
 import { count, plural, size, status } from "./words.js";
 
 const ABOUT = {
-  models: ["model", "A PyTorch checkpoint, safetensors, .pt2 or ONNX. Nothing in it is executed.", ["file", "name", "normalize"]],
+  models: ["model", "A PyTorch checkpoint, safetensors, .pt2 or ONNX. Nothing in it is executed.", ["file", "name", "architecture", "normalize"]],
   datasets: ["dataset", "An .npz with x and y, a CSV, a zip of images, or another usual format.", ["file", "name"]],
 };
+const GUESS = "The file does not name its architecture, so a job will ask first.";
 
 export async function allUploads(signal) {
   const [models, datasets] = await Promise.all(Object.keys(ABOUT).map((name) => list(name, Infinity, signal)));
@@ -35,10 +36,9 @@ export async function uploadDialog(collection, role) {
     const [file] = picker.files;
     const most = (await call("v1/limits")).upload_bytes;
     if (file.size > most) throw new Error(`The file has ${size(file.size)}, past this service's limit of ${size(most)}.`);
-    const given = Object.entries({ name: file.name, ...values(options) });
-    const query = new URLSearchParams(given.flatMap(([name, value]) => [value].flat().map((one) => [name, one])));
+    const given = query({ name: file.name, ...values(options) });
     bar.hidden = false;
-    const sent = await upload(`v1/${collection}?${query}`, file, (share) => (bar.value = share), stop.signal);
+    const sent = await upload(`v1/${collection}?${given}`, file, (share) => (bar.value = share), stop.signal);
     bar.removeAttribute("value");
     const inspected = await call(at(collection, sent.id), { headers: { Prefer: "wait=10" }, signal: stop.signal });
     if (!inspected.error) return inspected;
@@ -57,12 +57,14 @@ export async function uploadDialog(collection, role) {
   return result;
 }
 
+const isGuess = (info) => info?.named_by === "guess";
+
 function details({ info, error, size: bytes }) {
   if (!info) return error?.detail ?? "A worker will inspect it.";
   const parts = info.role
-    ? [info.role, info.architecture, plural(info.parameters, "parameter"), `normaliser ${info.normalization.name}`]
+    ? [info.role, isGuess(info) ? `looks like ${info.architecture}` : info.architecture, plural(info.parameters, "parameter"), `normaliser ${info.normalization.name}`]
     : [plural(info.count, "input"), info.shape?.join(" × ") ?? "mixed sizes", info.classes ? `${count(info.classes)} classes` : "no labels"];
-  return [[...parts, size(bytes)].join(" · "), ...(info.notes ?? [])].join(". ");
+  return [[...parts, size(bytes)].join(" · "), ...(isGuess(info) ? [GUESS] : []), ...(info.notes ?? [])].join(". ");
 }
 
 export async function filesView(main, signal) {
@@ -78,7 +80,7 @@ export async function filesView(main, signal) {
     return h("li", {},
       h("div", { class: "what" }, h("b", {}, item.name), h("span", { class: "all" }, details(item)), h("code", {}, item.id)),
       h("div", { class: "state" },
-        status(item.status),
+        status(isGuess(item.info) ? "unconfirmed" : item.status),
         collection === "models" && button("Download", () => save(item.name, at(collection, item.id, "/file"))),
         button("Delete", remove)));
   };

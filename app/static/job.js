@@ -5,6 +5,7 @@ import { action, confirmDelete, dialog, h, pause, put } from "./dom.js";
 import { Field, bare, laidOut, showFaults, values } from "./fields.js";
 import { allUploads } from "./files.js";
 import { liveFigure } from "./live.js";
+import { isAsking, jobQuestion } from "./readings.js";
 import { reportElement, saveButton, waiting } from "./report.js";
 import { count, duration, kindName, status, summary } from "./words.js";
 
@@ -23,7 +24,9 @@ export async function jobView(main, signal, id) {
     let now = job;
     if (!ended(job)) for await (now of follow(id, signal)) if (!now.result) await watch.show(now);
     if (ended(job)) await watch.show(job);
+    signal.throwIfAborted();
     main.firstChild.replaceWith(toolbar(now));
+    if (isAsking(now)) main.lastChild.replaceWith(jobQuestion(now, names));
     if (!now.result) return;
     main.lastChild.replaceWith(waiting());
     await showReport(main, now, signal);
@@ -54,7 +57,7 @@ function watcher(job, signal) {
     const amount = total ? `${count(Math.floor(done))} of ${count(total)}` : !ended(now) && "Waiting for a worker to plan it";
     const time = !ended(now) && left != null && `about ${duration(left)} left`;
     put(words, now.waiting_for ?? [amount, time].filter(Boolean).join(" · "));
-    put(problem, now.error?.detail);
+    put(problem, !isAsking(now) && now.error?.detail);
     if (total) bar.value = done / total;
     bar.hidden = cancel.hidden = ended(now);
   }
@@ -68,7 +71,7 @@ function watcher(job, signal) {
     }
     latest = now;
     draw();
-    await pause(250, signal);
+    if (!ended(now)) await pause(250, signal);
   }
 
   tell(job);

@@ -15,11 +15,20 @@ const ROLES = {
   validation: "dataset",
 };
 
+/** Confirming makes several uploads of one name, which only their options tell apart. */
+function nameAndReading({ name, options }) {
+  const { name: _, role, precision, ...stated } = options;
+  const words = Object.entries({ ...stated, precision: precision === "float32" ? null : precision })
+    .filter(([, value]) => value != null)
+    .map(([option, value]) => `${option}=${value}`);
+  return words.length ? `${name} (${words.join(", ")})` : name;
+}
+
 function uploadField(kind, name, schema, api, uploads, { required, preselect }) {
   const role = kind === "train" && name === "model" ? undefined : ROLES[name];
   const collection = role === "dataset" ? "datasets" : "models";
   const fits = (item) => item.status !== "invalid" && (!role || (item.info?.role ?? item.options.role ?? role) === role);
-  const option = (item) => h("option", { value: item.id }, item.name);
+  const option = (item) => h("option", { value: item.id }, nameAndReading(item));
   const items = uploads[collection].filter(fits);
   const control = h("select", {}, h("option", { value: "" }, required ? "Choose…" : "None"), items.map(option));
   if (preselect && items.length) control.value = items[0].id;
