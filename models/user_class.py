@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.limits import Limits
-from smoothcert.models.checkpoints.own import load_into
+from smoothcert.models.checkpoints.own import came_after_a_layer, load_into
 from smoothcert.models.load import from_module
 from smoothcert.models.network import Network
+from smoothcert.models.normalization import PRESETS
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.shapes import Shape, canonical
 from smoothcert.models.user_code import imported, running
@@ -54,19 +55,39 @@ class UserModel:
 
     def network(self, options: LoadOptions | None = None, limits: Limits | None = None) -> Network:
         """Build the module and fill it. This runs the user's code, and never anything in the checkpoint."""
-        options = options or LoadOptions()
+        options, limits = options or LoadOptions(), limits or Limits()
         if options.architecture is not None:
             raise InputError("Give either architecture or model_class, and not both.", field="architecture")
         with self._builder() as build:
             module = build()
-            stored = load_into(module, self.checkpoint, limits or Limits())
+            stored = load_into(module, self.checkpoint, limits)
             if unsaved := _unsaved_tensors(module):
                 self._require_same(unsaved, _unsaved_tensors(build()))
         network = from_module(module, options, self.input_shape if options.role == "generator" else None)
         network = replace(network, architecture=self.call)
         if self.input_shape and network.role != "generator":
             network = replace(network, input_shape=canonical(self.input_shape), graph_shape=self.input_shape)
-        return replace(network, normalization=stored) if stored and options.normalization() is None else network
+        if options.normalization() is not None:
+            return network
+        if stored is not None:
+            return replace(network, normalization=stored)
+        levels = zip(*(key.split(".") for key in module.state_dict()), strict=False)
+        has_that_layer = any(len(set(names)) == 1 and names[0].isdecimal() and names[0] != "0" for names in levels)
+        if network.role == "classifier" and not has_that_layer and came_after_a_layer(self.checkpoint, limits):
+            raise self._unknown_first_layer()
+        return network
+
+    def _unknown_first_layer(self) -> UnstatedError:
+        return UnstatedError(
+            f"The keys in {self.checkpoint.name} have a prefix such as `1.`, so it was trained behind a layer that "
+            f"is neither in the file nor in {self.call}. That is usually a normaliser: state it with `normalize`, "
+            "or with `mean` and `std`.",
+            field="model",
+            readings=[
+                Reading("no normaliser" if name == "none" else f"the normaliser {name}", {"normalize": name})
+                for name in PRESETS
+            ],
+        )
 
     @contextmanager
     def _builder(self) -> Iterator[Callable[[], nn.Module]]:

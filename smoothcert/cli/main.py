@@ -86,7 +86,8 @@ class Commands(click.Group):
 def _leave(error: BaseException, message: str, code: int) -> None:
     from smoothcert.report.wording import printable
 
-    for line in " ".join([message, *getattr(error, "__notes__", [])]).split("\n"):
+    separator = "\n" if "\n" in message.strip() else " "  # A long message may end with code to paste.
+    for line in separator.join([message, *getattr(error, "__notes__", [])]).split("\n"):
         click.echo(printable(line), err=True)
     raise click.exceptions.Exit(code)
 

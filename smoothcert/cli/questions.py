@@ -53,7 +53,7 @@ def _offering(words: Words, invitation: str) -> Iterator[None]:
     except UnstatedError as error:
         if not error.readings:
             raise
-        lines = [" ".join([str(error), *getattr(error, "__notes__", [])]), "", invitation]
+        lines = [str(error), *getattr(error, "__notes__", []), "", invitation]
         for reading in error.readings:
             lines += [
                 printable(f"  {reading.meaning}:"),

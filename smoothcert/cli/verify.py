@@ -16,13 +16,13 @@ EXIT_NOT_VERIFIED = 3
 
 @click.command("verify")
 @click.argument("result")
-@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @json_option
 @service_options
 def command(result: str, files: tuple[Path, ...], as_json: bool, service: "Client | None") -> None:
     """Check each radius from its counts, the summary from the rows, and the hashes of FILES.
 
-    RESULT is a saved result, or a job's id on the service. FILES are any of the model and data files that it read.
+    RESULT is a saved result, or a job's id on the service. FILES are any of the files and folders that it read.
     Exits with 3 if anything is wrong.
     """
     from smoothcert.report.verify import verify

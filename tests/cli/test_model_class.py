@@ -105,11 +105,37 @@ def test_a_normaliser_in_the_checkpoint_is_applied_once_unless_the_user_gives_on
     assert [row.prediction for row in rows] == (MARGINS + offset > 0).tolist() != Y.tolist()
 
 
+def test_a_layer_that_the_checkpoint_was_trained_behind_is_asked_for(anywhere):
+    torch.save({f"1.module.{key}": value for key, value in own.weights().items()}, "best.pth")
+    assert "      --normalize cifar10-mean\n" in cli(f"{CERTIFY} {NET}", code=2).stderr
+    assert_true_radii(saved(f"{CERTIFY} {NET} --normalize none").rows)
+
+
+def test_a_class_that_has_the_first_layer_itself_is_not_asked_about_it():
+    torch.save({f"1.{key}": value for key, value in own.weights().items()}, "best.pth")
+    Path("whole.py").write_text(
+        "import net, torch\nNet = lambda: torch.nn.Sequential(torch.nn.Flatten(), net.narrow())"
+    )
+    assert_true_radii(saved(f"{CERTIFY} --model-class whole.py:Net").rows)
+
+
 def test_a_channels_last_array_reaches_the_class_as_given(anywhere):
     np.savez("last.npz", x=(0.5 + MARGINS[:, None] * DIRECTION).reshape(4, 2, 2, 3), y=Y)
     write_class("flat.py", "return self.fc(x.flatten(1))")
     write_plane(level=float(0.5 * DIRECTION.sum()))
     assert_true_radii(saved(f"certify plane.pth last.npz {SETTINGS} --model-class flat.py:Net").rows)
+
+
+def test_a_convolutional_class_may_view_its_features(anywhere):
+    layers = "self.conv, self.fc = nn.Conv2d(1, 2, 1, bias=False), nn.Linear(24, 2)"
+    write_class("conv.py", "return self.fc(self.conv(x).view(-1, 24))", layers)
+    weight, level = torch.zeros(2, 24), 0.5 * DIRECTION.sum()
+    weight[1, 12:] = torch.tensor(DIRECTION)
+    torch.save(
+        {"conv.weight": torch.ones(2, 1, 1, 1), "fc.weight": weight, "fc.bias": torch.tensor([level, 0])}, "c.pth"
+    )
+    np.savez("grey.npz", x=(0.5 + MARGINS[:, None] * DIRECTION).reshape(4, 1, 3, 4), y=Y)
+    assert_true_radii(saved(f"certify c.pth grey.npz {SETTINGS} --model-class conv.py:Net").rows)
 
 
 def test_images_of_mixed_sizes_take_an_input_shape(anywhere):
@@ -126,8 +152,8 @@ def test_images_of_mixed_sizes_take_an_input_shape(anywhere):
 
 
 def test_a_denoiser_has_a_class_of_its_own(anywhere):
-    write_class("clean.py", "return x + self.weight", "self.weight = nn.Parameter(torch.zeros(12))")
-    torch.save({"weight": torch.tensor(-0.05 * DIRECTION)}, "clean.pth")
+    write_class("clean.py", "return x + self.shift", "self.shift = nn.Parameter(torch.zeros(12))")
+    torch.save({"shift": torch.tensor(-0.05 * DIRECTION)}, "clean.pth")
     rows = saved(f"{CERTIFY} {NET} --denoiser clean.pth --file-option denoiser.model_class=clean.py:Net").rows
     assert_true_radii(rows, MARGINS - 0.05)
 
@@ -141,7 +167,8 @@ def test_a_generator_needs_no_dataset_and_gives_its_classifier_a_shape(anywhere)
         "--generator gan.pth --file-option generator.model_class=gan.py:Net --file-option generator.normalize=none"
     )
     rows = saved(f"attack best.pth {NET} {generator} --count 2 --steps 10 --seed 0").rows
-    assert len(rows) == 2
+    distances = [row.witnesses["unconstrained"].distance for row in rows]
+    assert distances == pytest.approx([row.witnesses["in_distribution"].distance for row in rows], rel=0.05)
 
 
 def test_an_upload_needs_a_shape_and_is_sent_once(service):

@@ -50,7 +50,7 @@ DIRECTION = np.random.default_rng(0).normal(0.5, size=12).astype(np.float32)
 DIRECTION /= np.linalg.norm(DIRECTION)
 SIGMA, SHIFT = 0.25, 0.25
 MARGINS = np.array([0.4, -0.3, 0.2, -0.45], np.float32)
-"""Net(1, shift=SHIFT) gives class 1 where DIRECTION · x > SHIFT. These are the signed distances of X from that plane."""
+"""Net(1, shift=SHIFT) gives class 1 where DIRECTION · x > SHIFT. These are X's signed distances from that plane."""
 X = (MARGINS + SHIFT)[:, None] * DIRECTION
 Y = (MARGINS > 0).astype(int)
 
@@ -76,7 +76,7 @@ def write_repository(folder):
 
 
 def assert_true_radii(rows, margins=MARGINS, sigma=SIGMA):
-    """Each row has the plane's class, a vote share near its true one, and a radius near its distance and not past it."""
+    """Each row has the plane's class, a vote share near the true one, and a radius a little below its distance."""
     assert [row.prediction for row in rows] == (margins > 0).astype(int).tolist()
     for row, distance in zip(rows, abs(margins), strict=True):
         assert abs(row.votes / row.draws - norm.cdf(distance / sigma)) < 0.06
