@@ -1,11 +1,13 @@
 """The form in which a model gets a user's inputs: as they were given, if it works on that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from smoothcert.errors import Reading, UnstatedError
+from smoothcert.models.engine.threads import PerThread
 from smoothcert.models.layers import ChannelsFirst
 from smoothcert.models.network import Network
 from smoothcert.models.probing import MisfitError, single_output, trial_inputs
@@ -77,19 +79,16 @@ def unknown_layout(network: Network, doubt: str) -> UnstatedError:
     )
 
 
-def check_generated(network: Network, generator: nn.Module, shape: Shape) -> None:
+def check_generated(network: Network, generator: Callable[[Tensor], Tensor], shape: Shape) -> None:
     """Ask for the layout of a classifier that would also take a generator's images channels last, as they are made.
 
-    `generator` is the function that gives them in `shape`, with the channels first.
+    `generator` gives them in `shape`, with the channels first. If its layers cannot be seen, it may have moved them.
     """
-    if (
-        network.layout is None
-        and has_colours(shape)
-        and any(type(part) is ChannelsFirst for part in generator.modules())
-    ):
+    moved = not isinstance(generator, PerThread) or ChannelsFirst in map(type, generator.module.modules())
+    if network.layout is None and has_colours(shape) and moved:
         taken = {feed.layout for feed in network.feeds(shape, shape) if takes(network, shape, feed)}
         if len(taken) > 1:
-            raise unknown_layout(network, "works on both layouts, and the generator makes images channels last")
+            raise unknown_layout(network, "works on both layouts, and the generator may make images channels last")
 
 
 def bare_module(

@@ -256,7 +256,7 @@ def test_an_attack_finds_the_distances_of_the_array_as_given():
 
 def test_a_generator_that_makes_channels_last_is_not_permuted_unasked():
     generator = toys.as_generator(nn.Sequential(head(5, 48), nn.Sigmoid(), nn.Unflatten(1, (4, 4, 3))))
-    with pytest.raises(UnstatedError, match="generator makes images channels last"):
+    with pytest.raises(UnstatedError, match="generator may make images channels last"):
         toys.run("attack", model=flattening((48,)), generator=generator, samples=2)
 
 
