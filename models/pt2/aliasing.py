@@ -21,10 +21,12 @@ def was_view(operator: OpOverload, node: Json, layouts: Json) -> bool | None:
     kind = operator.overloadpacket
     if kind in _VIEWS:
         return True
-    if kind not in (*_RESHAPES, *_CONVERSIONS):
+    if kind not in (*_RESHAPES, *_CONVERSIONS, aten.ravel):
         return None
     arguments = {named["name"]: named["arg"] for named in node["inputs"]}
     before, after = (_outline(layouts[each["as_tensor"]["name"]]) for each in (arguments["self"], node["outputs"][0]))
+    if kind is aten.ravel:
+        return before.is_contiguous()
     if kind in _RESHAPES:
         return shares_memory(before.reshape(after.shape), before)
     unchanged = before.dtype == after.dtype and before.stride() == after.stride()

@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
 from smoothcert.errors import InputError
-from smoothcert.models.graphs.values import Arguments, Tracer, bind, example, mapped, shares_memory
+from smoothcert.models.graphs.values import Arguments, Tracer, bind, example, leaves, mapped, shares_memory
 from smoothcert.models.pt2 import aliasing, operators, rules
 from smoothcert.models.pt2.archive import Json, dtype_of
 from smoothcert.models.pt2.memory import View
@@ -128,6 +129,11 @@ class Interpreter:
                 views.append(first)
             else:
                 views.append(first.derived(partial(self._again, found, arguments, index), value))
+        for view, operand in product(filter(None, views), leaves(operands)):
+            # Only views of a first operand are followed. broadcast_tensors gives others, and an einsum may.
+            other = isinstance(operand, View) and operand is not first and view.memory is not operand.memory
+            if other and recorded is None and shares_memory(view.read(), operand.read()):
+                view.memory.shared_by = operand.memory.shared_by = str(found)
         return views
 
     def _part(self, result: Any, index: int | None) -> Any:

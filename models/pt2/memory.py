@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from smoothcert.errors import InputError
 from smoothcert.models.graphs.values import Tracer, aten
 
 
@@ -18,6 +19,8 @@ class Memory:
     value: Any
     weight: str | None = None
     """The name of the weight that lives here, if one does."""
+    shared_by: str | None = None
+    """An operator that gave views of this memory which are not followed, so that it must not be written."""
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +45,11 @@ class View:
         return self.value
 
     def write(self, trace: Tracer, value: Any) -> None:
+        if self.memory.shared_by:
+            raise InputError(
+                f"The model writes in place to an operand or a result of {self.memory.shared_by}, which share memory. "
+                "Clone the tensor before the write, and export the model again."
+            )
         self.memory.value = self._scattered(trace, value) if self.steps else value
         self.value, self.seen = value, self.memory.value
 

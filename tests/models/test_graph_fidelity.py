@@ -49,7 +49,9 @@ def view_after_a_transposed_copy(_, x):
 
 def copy_in_another_layout(_, x):
     y = x * 1
-    return (y + y.to(memory_format=torch.channels_last).relu_().mul_(3)).flatten(1)
+    other = y.to(memory_format=torch.channels_last).relu_().mul_(3)
+    other.ravel().add_(1)
+    return (y + other).flatten(1)
 
 
 def copy_in_another_type(m, x):
@@ -69,6 +71,18 @@ def copy_in_another_type(m, x):
 def test_settings_and_writes_have_the_effect_that_they_have_in_torch(tmp_path, model):
     x = inputs(IMAGE, 5)
     torch.testing.assert_close(load_network(save_pt2(model, IMAGE, tmp_path / "m")).function(IMAGE)(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x, y: torch.broadcast_tensors(x, y)[1], lambda _, y: torch.einsum("nchw->ncwh", y)]
+)
+def test_a_write_through_a_view_that_is_not_followed_is_refused(tmp_path, view):
+    def forward(_, x):
+        y = x * 2
+        return (view(x, y).add_(1) + y).flatten(1)
+
+    with pytest.raises(InputError, match=r"share memory\. Clone"):
+        load_network(save_pt2(Lambda(forward), IMAGE, tmp_path / "m"))
 
 
 def test_an_instance_norm_in_training_mode_is_not_guessed_at(tmp_path):
