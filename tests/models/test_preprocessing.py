@@ -68,7 +68,7 @@ def test_a_processor_gives_the_librarys_pixels(kind):
     assert assert_same_pixels(kind, {}, PHOTOS[:2])
     assert assert_same_pixels(kind, saved, PHOTOS[:1])
     taken = sum(assert_same_pixels(kind, settings, PHOTOS) for settings in VARIANTS)
-    assert taken >= {"ConvNext": 7, "Siglip": 4}.get(kind, 10)  # The others do not bring every image to one size.
+    assert taken >= {"ConvNext": 7, "Segformer": 9, "Siglip": 4}.get(kind, 10)  # The rest give no single size.
 
 
 def test_a_repository_that_names_no_processor_gets_that_of_its_model_type():
