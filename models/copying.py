@@ -38,9 +38,10 @@ def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
 
 def _contents(module: nn.Module, given: Memo) -> Iterator[Any]:
     """What a deep copy of the module would reach, less what is `given`, with the functions that those enclose."""
-    seen, waiting = set(given), [module]
+    seen = set(given)
+    waiting: list[Any] = [module]
     while waiting:
-        thing: Any = waiting.pop()
+        thing = waiting.pop()
         if id(thing) in seen or not gc.is_tracked(thing) or isinstance(thing, type | ModuleType | fx.Graph):
             if type(thing) is dict and id(thing) not in seen:  # The collector does not track an empty dict.
                 yield thing

@@ -21,6 +21,7 @@ from smoothcert.models.engine.checks import agrees, checked_logits
 from smoothcert.models.engine.differentiable import for_gradients
 from smoothcert.models.engine.graphs import private_copy, traces_truly
 from smoothcert.models.engine.threads import OneAtATime, PerThread, copies_interfere
+from smoothcert.models.feeding import check_generated
 from smoothcert.models.network import Network
 from smoothcert.worker.context import Context
 from smoothcert.worker.kind import RowT, Step
@@ -61,13 +62,19 @@ def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
             field=field,
         ) from error
     if probe.is_cpu and copies_interfere(module, own_copy(probe[[0, 1, -2, -1]])):
-        return Forms(OneAtATime(plain), OneAtATime(plain))
+        return Forms(*[OneAtATime(module)] * 2)
     tuned = PerThread(for_gradients(function, probe.device))
     # A model that calls `view` on a feature map cannot take it channels last.
     with suppress(RuntimeError), torch.no_grad():
         if traces_truly(module, probe[[0, -1]]) and agrees(tuned(own_copy(probe)), reference):
             return Forms(plain, tuned)
     return Forms(plain, plain)
+
+
+def _module_of(form: Function) -> nn.Module:
+    """The module behind one of the forms that `forms_of` made."""
+    assert isinstance(form, PerThread)
+    return form.module
 
 
 def require_gradients(networks: list[Network], function: Function, probe: Tensor, field: str) -> None:
@@ -122,9 +129,9 @@ def projection_onto(network: Network, shape: tuple[int, ...]) -> Projection:
             raise InputError(
                 f"The generator gives shape {generator.shape}, and the inputs have shape {shape}.", field="generator"
             )
-        if not isinstance(tuned := generator.forms.tuned, PerThread):
+        if isinstance(generator.forms.tuned, OneAtATime):
             raise InputError("The generator keeps values in a global variable. Keep them on self.", field="generator")
-        return Projection(private_copy(tuned.module), generator.latent)
+        return Projection(private_copy(_module_of(generator.forms.tuned)), generator.latent)
 
     return kept_with([network], ("projection", shape), make)
 
@@ -145,6 +152,7 @@ def function_on(network: Network, generator: Generator, field: str) -> nn.Module
             field="generator",
         )
     try:
+        check_generated(network, _module_of(generator.forms.plain), generator.shape)
         return network.function(generator.shape)
     except UnstatedError as error:
         raise UnstatedError(str(error), field=field, readings=error.readings) from error

@@ -35,6 +35,7 @@ _TAME_CALLS = {
         "clone",
     ),
 }
+_HEADS = {functional.log_softmax, functional.softmax, torch.softmax, "softmax", "log_softmax"}
 
 
 def fuse_graph(traced: fx.GraphModule, whole: bool, *, dtype: torch.dtype, on_cpu: bool) -> None:
@@ -48,6 +49,8 @@ def fuse_graph(traced: fx.GraphModule, whole: bool, *, dtype: torch.dtype, on_cp
             tile = replace(traced, [node], TileMax(size), node.args[0])
             if node in tame:
                 tame.add(tile)
+        elif node.target == "view" and _only_reshapes(node):
+            node.target = "reshape"  # A channels-last tensor cannot be viewed as flat.
 
 
 def _fuse_conv(traced: fx.GraphModule, node: fx.Node, conv: nn.Conv2d, tame: set[fx.Node], dtype: torch.dtype) -> None:
@@ -90,6 +93,13 @@ def _tame_nodes(traced: fx.GraphModule, whole: bool) -> set[fx.Node]:
 
 def _is_relu(node: fx.Node) -> bool:
     return layer_of(node, nn.ReLU) is not None or node.target in (torch.relu, functional.relu, "relu")
+
+
+def _only_reshapes(view: fx.Node) -> bool:
+    """Whether a copy would do for this view, since no later step can write to either."""
+    sizes = all(not isinstance(argument, torch.dtype) for argument in view.args) and not view.kwargs
+    later = [step for step in view.graph.nodes if step > view and step.op != "output"]
+    return sizes and not any(_may_write(step) for step in later if step.target not in _HEADS)
 
 
 def _steps_between(first: fx.Node, last: fx.Node) -> Iterator[fx.Node]:

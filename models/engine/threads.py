@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
-from smoothcert.models.engine.checks import Forward, agrees
+from smoothcert.models.engine.checks import agrees
 from smoothcert.models.engine.graphs import light_copy, runs_foreign_code
+from smoothcert.models.engine.tracing import is_hooked
 
 _LONGEST_STEP_SECONDS = 20
 
@@ -30,22 +31,21 @@ class PerThread:
         return own_output(self.own(), x)
 
 
-def own_output(module: Forward, x: Tensor) -> Tensor:
+def own_output(module: nn.Module, x: Tensor) -> Tensor:
     """The output in memory of its own, since a module may write its next one to the same place."""
-    return module(x).clone()
+    # Called as a module, a graph prints a traceback when it fails, even if it is only on trial.
+    output: Tensor = module.forward(x) if isinstance(module, fx.GraphModule) and not is_hooked(module) else module(x)
+    return output.clone()
 
 
-class OneAtATime:
+class OneAtATime(PerThread):
     """For a model whose copies share state, such as a global variable that a hook writes to."""
 
     _lock = threading.RLock()
 
-    def __init__(self, forward: Forward) -> None:
-        self._forward = forward
-
     def __call__(self, x: Tensor) -> Tensor:
         with self._lock:
-            return self._forward(x)
+            return super().__call__(x)
 
 
 class _InStep(TorchFunctionMode):
@@ -77,13 +77,16 @@ def copies_interfere(module: nn.Module, x: Tensor) -> bool:
     def in_step(copy: nn.Module, batch: Tensor) -> Tensor:
         try:
             with torch.inference_mode(), _InStep(barrier, ended):
-                return own_output(copy, batch.clone())
+                return own_output(copy, batch.clone(memory_format=torch.contiguous_format))
         finally:
             ended.set()
             barrier.abort()
 
     with torch.inference_mode():
-        alone = [own_output(copy, batch.clone()) for copy, batch in zip(copies, batches, strict=True)]
+        alone = [
+            own_output(copy, batch.clone(memory_format=torch.contiguous_format))
+            for copy, batch in zip(copies, batches, strict=True)
+        ]
     with ThreadPoolExecutor(2) as pool:
         futures = [pool.submit(in_step, *pair) for pair in zip(copies, batches, strict=True)]
     if any(future.exception() for future in futures):

@@ -92,7 +92,8 @@ def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
     checksums = []
     for each in (traced, module):
         given = x.clone(memory_format=torch.contiguous_format)
-        with torch.no_grad(), _Checksums() as recorded:
+        recorded = _Checksums()
+        with torch.no_grad(), recorded:
             each(given)
         checksums.append(recorded.found)
     return checksums[0] <= checksums[1]

@@ -39,6 +39,14 @@ def in_company(forward: Forward, x: torch.Tensor) -> torch.Tensor:
     return forward(x) if len(x) > 1 else forward(x[[0, 0]])[:1]
 
 
+def in_order(forward: Forward, x: torch.Tensor) -> torch.Tensor:
+    """Pass the batch with the strides of a new tensor, which a model's `view` counts on.
+
+    `contiguous` would leave a grey image channels last, and the convolutions after it would follow suit.
+    """
+    return forward(x.reshape(-1).view(x.shape))
+
+
 class TunedModel:
     """A classifier on one device at one precision. `probe` holds a few noisy inputs, for the checks.
 
@@ -52,7 +60,7 @@ class TunedModel:
         if precision != "float32" and not self._torch_only:
             raise InputError(f"This model runs in float32 only, and cannot take {precision}.", field="precision")
         self._function = private_copy(function)
-        self._examine(probe.cpu().contiguous())
+        self._examine(probe.cpu())
         self._function.to(self.device)
         self._plain = self._for_threads(self._function)
         with torch.inference_mode():
@@ -66,20 +74,21 @@ class TunedModel:
         self.narrowed = self._narrow() if self._traces_truly else None
         self._compiled: dict[int, Form | None] = {}
         as_given = self._for_threads(restore_originals(light_copy(self._function)))
-        self.audit = Audit(partial(in_company, lambda x: as_given(x.contiguous())), self._dtype, self._typical)
+        self.audit = Audit(partial(in_company, partial(in_order, as_given)), self._dtype, self._typical)
 
     def _examine(self, probe: torch.Tensor) -> None:
         """Refuse a model that is no function of its input, and find what rewrites must give and may assume.
 
         This runs on the CPU, where no TensorFloat rounding can hide a small effect.
         """
-        plain, others = light_copy(self._function), varied(probe)
+        plain, others = partial(in_order, light_copy(self._function)), varied(probe)
         with torch.inference_mode():
             logits, other_logits = checked_logits(plain, probe), _logits_or_nan(plain, others)
         kept = other_logits.isfinite().all(1)
         rows = torch.cat([probe, others[kept]])
-        layout = torch.channels_last if probe.ndim == 4 else torch.contiguous_format
-        self._probe = rows.to(self.device).contiguous(memory_format=layout)
+        # With the very strides that a job's draws have: images are channels last in memory.
+        order = (0, 2, 3, 1) if rows.ndim == 4 else tuple(range(rows.ndim))
+        self._probe = torch.empty_permuted(rows.shape, order, device=self.device).copy_(rows)
         self._reference = torch.cat([logits, other_logits[kept].reshape(-1, logits.shape[1])]).to(self.device)
         self._typical = typical_spread(logits)
 
@@ -89,12 +98,12 @@ class TunedModel:
 
     def plain(self, x: torch.Tensor) -> torch.Tensor:
         """The float32 model, with no rewrite."""
-        return self._plain(x.contiguous())
+        return in_order(self._plain, x)
 
     def _for_threads(self, module: nn.Module) -> Forward:
         if self.device.type != "cpu":  # One thread feeds a GPU.
             return module
-        return OneAtATime(PerThread(module)) if self._shares_state else PerThread(module)
+        return OneAtATime(module) if self._shares_state else PerThread(module)
 
     def form(self, *, compiled_batch: int | None = None) -> Form:
         """A checked form, with full batches compiled if asked and possible. On CUDA it holds its graphs' memory."""

@@ -1,6 +1,5 @@
 """Check a saved result against its own counts, without the model and without torch."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, cast
 from smoothcert.errors import InputError
 from smoothcert.report.certificates import Certificates, certificates_in
 from smoothcert.report.certification import certification
+from smoothcert.report.hashes import path_hash
 from smoothcert.schemas.certify import CertifyRequest, CertifyRow
 from smoothcert.schemas.gate import Verification
 from smoothcert.schemas.predict import PredictRequest, PredictRow
@@ -56,7 +56,7 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
         raise InputError(f"A {job.result.kind} job has no certificates. Name its files to check their hashes.")
 
     sources = job.result.provenance.files if job.result.provenance else {}
-    hashes = {path: _sha256(path) for path in files}
+    hashes = {path: path_hash(path) for path in files}
     for path, digest in hashes.items():
         if all(source.sha256 != digest for source in sources.values()):
             problems.append(f"{path} is none of the files that the job read: its SHA-256 is {digest}.")
@@ -72,11 +72,6 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
         problem_count=len(problems),
         problems=problems[:_PROBLEMS_SHOWN],
     )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:

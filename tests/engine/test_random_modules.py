@@ -12,8 +12,11 @@ import smoothcert
 from smoothcert.errors import InputError
 from smoothcert.measure.streams import Phase, Streams
 from smoothcert.theory.noise import make_noise
+from smoothcert.worker import engine
 
 SEEDS, INPUTS, DRAWS, SIGMA, WIDTH = range(24), 6, 120, 0.5, 4
+GROUP = 12
+"""The batch size that a graph is exported at."""
 
 
 def aliased_sum(m, h):
@@ -139,13 +142,13 @@ class RandomModule(nn.Module):
 
 def given_as(form, module, folder):
     """The model in this form, and the function that the form holds: an exporter may itself change it."""
-    example = (torch.rand(2, *module.shape),)
+    example = (torch.rand(GROUP, *module.shape),)
     with warnings.catch_warnings(action="ignore"):
         if form == "pt2":
             program = torch.export.export(module, example)
             torch.export.save(program, path := folder / "model.pt2")
             recorded = program.module()
-            return path, lambda x: torch.cat([recorded(pair.clone()) for pair in x.split(2)])
+            return path, lambda x: torch.cat([recorded(group.clone()) for group in x.split(GROUP)])
         if form == "onnx":
             import onnxruntime
 
@@ -154,7 +157,7 @@ def given_as(form, module, folder):
             options.intra_op_num_threads = 1
             session = onnxruntime.InferenceSession(path, options)
             return path, lambda x: torch.cat(
-                [torch.tensor(session.run(None, {"x": pair.numpy()})[0]) for pair in x.split(2)]
+                [torch.tensor(session.run(None, {"x": group.numpy()})[0]) for group in x.split(GROUP)]
             )
     return module, module
 
@@ -172,7 +175,8 @@ def plain_votes(function, x, last, noise):
 
 
 @pytest.mark.parametrize("form", ["module", "pt2", "onnx"])
-def test_our_votes_are_the_plain_modules_on_the_same_noise(form, tmp_path):
+def test_our_votes_are_the_plain_modules_on_the_same_noise(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "best_batch", lambda *_: (32, 1e4))  # Small batches keep both threads busy.
     threads, refused, contested = torch.get_num_threads(), {}, 0
     torch.set_num_threads(2)
     try:

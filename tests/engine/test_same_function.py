@@ -176,6 +176,28 @@ def test_the_usual_residual_block_is_still_fused(device):
     ]
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_grey_network_may_view_its_features(device, writes, capfd):
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = nn.Conv2d(1, 4, 3), nn.Linear(16, 3)
+
+        def forward(self, x):
+            features = self.conv(x).relu()
+            flat = features.view(-1, 16)
+            if writes:
+                flat.sub_(0.2)
+            return nn.functional.log_softmax(self.head(flat) * features.mean((1, 2, 3))[:, None], 1)
+
+    module, x = Viewing().eval(), torch.randn(8, 4, 4, 1, device=device).permute(0, 3, 1, 2)
+    form = TunedModel(module, x, "float32").form()
+    with torch.inference_mode():
+        torch.testing.assert_close(form.forward(x).cpu(), module(x.cpu().reshape(-1).view(x.shape)), atol=1e-3, rtol=0)
+    assert ("fused_convolutions" in form.optimisations) != writes
+    assert not capfd.readouterr().err
+
+
 def test_confident_probabilities_are_told_apart_and_rounding_is_not():
     logits = torch.tensor([[0.0, 30], [25, 0], [0, 40]])
     assert not agrees((1.2 * logits).softmax(1), logits.softmax(1))

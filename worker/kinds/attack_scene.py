@@ -1,6 +1,5 @@
 """An attack's inputs and classifiers, from a dataset or a generator."""
 
-import copy
 import math
 from dataclasses import dataclass
 from itertools import chain
@@ -108,11 +107,11 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
         counts = [form.plain(own_copy(probe)).shape[1] for form in each]
         if counts[0] != counts[-1]:
             raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
-        before: nn.Module = nn.Identity()
+        before: Function = nn.Identity()
         batch = batch_for(_stacked(before, [form.tuned for form in each]), probe[:2], math.prod(source.shape))
         if onto is not None:
-            projection = copy.deepcopy(projection_onto(onto, source.shape)).to(source.device)
-            before, batch = projection, min(batch, projection.batch)
+            projection = private_copy(projection_onto(onto, source.shape)).to(source.device)
+            before, batch = PerThread(projection), min(batch, projection.batch)
         plain, tuned = _stacked(before, [form.plain for form in each]), _stacked(before, [form.tuned for form in each])
         return Forms(plain, tuned), counts[0], batch
 
