@@ -13,6 +13,8 @@ from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError
 from smoothcert.measure.generated import Generator
 from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
+from smoothcert.models.engine.graphs import private_copy
+from smoothcert.models.engine.threads import PerThread
 from smoothcert.schemas.attack import AttackRequest
 from smoothcert.schemas.base import Select
 from smoothcert.worker.context import Context
