@@ -141,7 +141,7 @@ class _Sample:
         x = self._dataset.take(indices.tolist())
         if self._sigma:
             x = np.concatenate([x, x + self._sigma * self._random.standard_normal(x.shape, np.float32)])
-        batches = torch.from_numpy(x).to(self._device).split(_BATCH)
+        batches = torch.split(torch.from_numpy(x).to(self._device), _BATCH)
         for each in dict.fromkeys(normalizations):
             function = replace(self._network, normalization=each).function(self._dataset.shape)
             function = function if self._device.type == "cpu" else private_copy(function).to(self._device)

@@ -121,7 +121,7 @@ def test_the_demo_uploads_its_files_once(as_user):
         ({"select": {"stop": 3}}, "select.stop", "no such field"),
         ({"kind": "certifi"}, "kind", "certify"),
         ({"n": 5}, "n", "at least 10"),
-        ({"radii": [0.75]}, None, "5114"),
+        ({"radii": [0.75]}, None, "5115"),  # 5,114 in exact arithmetic, and one more for rounding.
         ({"model": "model_0"}, "model", "model_0"),
     ],
 )
@@ -175,7 +175,10 @@ def test_bad_inline_inputs_get_no_prediction(http, certified, inputs):
 
 
 def test_one_logit_is_a_threshold_and_not_always_class_0(http):
-    job = http.post("/v1/jobs", json=post_files(http, model=model_bytes([[1, 0, 0]])), headers=WAIT).json()
+    request = post_files(http, model=model_bytes([[1, 0, 0]]))
+    [logit, _] = http.post("/v1/jobs", json=request, headers=WAIT).json()["error"]["readings"]
+    request["model"] = http.post(f"/v1/models/{request['model']}/confirm", params=logit["options"]).json()["id"]
+    job = http.post("/v1/jobs", json=request, headers=WAIT).json()
     assert_certified([CertifyRow(**row) for row in http.get(f"/v1/jobs/{job['id']}/rows").json()["items"]])
 
 

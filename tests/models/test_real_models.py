@@ -33,8 +33,8 @@ def accuracy(finished):
 @pytest.mark.parametrize(
     ("name", "dataset", "options", "published"),
     [
-        ("mnist_lenet_noise_0.25.pth.tar", "mnist", {}, 0.995),
-        ("cifar10_resnet20_plain.th", "cifar10", {}, 0.91),
+        ("mnist_lenet_noise_0.25.pth.tar", "mnist", {"architecture": "lenet", "normalize": "none"}, 0.995),
+        ("cifar10_resnet20_plain.th", "cifar10", {"architecture": "akamaster_resnet20"}, 0.91),
         ("cifar10_resnet_2b.onnx", "cifar10", OWN_CONSTANTS, 0.70),
         ("cifar10_channels_last.onnx", "cifar10", {}, 0.58),
         ("mnist_opset7.onnx", "mnist", {}, 0.99),
