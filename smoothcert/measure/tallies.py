@@ -107,20 +107,21 @@ def sample(
         if not tally.wanted:
             procedure.look(tally)
     waiting = list(tallies)
-    while waiting:
-        spans, room = [], round_draws
-        for tally in waiting:
-            start = tally.taken
-            stop = min(tally.wanted, start + room)
-            spans.append(Span(inputs(tally.input), procedure.phase(tally), tally.input, start, stop))
-            room -= stop - start
-            if not room:
+    with voter.audited() as count:
+        while waiting:
+            spans, room = [], round_draws
+            for tally in waiting:
+                start = tally.taken
+                stop = min(tally.wanted, start + room)
+                spans.append(Span(inputs(tally.input), procedure.phase(tally), tally.input, start, stop))
+                room -= stop - start
+                if not room:
+                    break
+            for tally, counts in zip(waiting, count(spans), strict=False):
+                tally.add(counts)
+                if tally.taken == tally.wanted:
+                    procedure.look(tally)
+            waiting[: len(spans)] = [tally for tally in waiting[: len(spans)] if tally.taken < tally.wanted]
+            if pause():
                 break
-        for tally, counts in zip(waiting, voter.count(spans), strict=False):
-            tally.add(counts)
-            if tally.taken == tally.wanted:
-                procedure.look(tally)
-        waiting[: len(spans)] = [tally for tally in waiting[: len(spans)] if tally.taken < tally.wanted]
-        if pause():
-            break
     return waiting

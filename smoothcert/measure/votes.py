@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,12 @@ import torch
 from numpy.typing import NDArray
 
 from smoothcert.errors import InputError
+from smoothcert.measure.held import AUDIT_EVERY, Auditor, HeldDraws
 from smoothcert.measure.lanes import run_in_lanes
 from smoothcert.measure.streams import Streams
 from smoothcert.theory.noise.gaussian import Gaussian
 
 Classifier = Callable[[torch.Tensor], torch.Tensor]
-Auditor = Callable[[torch.Tensor, torch.Tensor], int | None]
-"""Of noisy inputs and the scores that were counted for them: the first row that the plain model disagrees with."""
-
-# Each stream's first draw is audited, and every one this far after it.
-AUDIT_EVERY = 256
 
 # The most draws whose classes are held at once, which is why memory does not depend on n.
 MOST_HELD = 2**20
@@ -58,17 +55,9 @@ class Subspace(NamedTuple):
         small = coarse_rows @ (self.basis - coarse_basis) + (rows - coarse_rows) @ self.basis
         return coarse_rows @ coarse_basis + small
 
-    def lifted(self, noisy: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """Whole inputs with the `noisy` coordinates, which equal `rows` in the directions that the model cannot see."""
-        return (rows + (noisy - rows.double() @ self.basis) @ self.basis.T).float()
-
-
-class _Kept(NamedTuple):
-    """Draws of one span that the audit will check."""
-
-    span: int
-    rows: torch.Tensor
-    scores: torch.Tensor
+    def lifted(self, noisy: torch.Tensor, row: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
+        """Whole inputs with the `noisy` coordinates: the input `row`, whose own are `centre`, plus the noise."""
+        return torch.addmm(row, (noisy - centre).float(), self.basis.T.float())
 
 
 def to_rows(x: torch.Tensor) -> torch.Tensor:
@@ -120,23 +109,35 @@ class Voter:
             raise InputError("A model with one logit would always vote for class 0; it needs two or more.")
 
     def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
-        """The votes for each class in each span. Raises InputError if any logit is not finite, or an audit fails."""
-        counts = np.zeros((len(spans), self.classes), np.int64)
-        for owners, pieces in _portions(spans):
-            counts[owners] += self._count_within_memory(pieces)
-        return counts
+        """The votes for each class in each span. Raises InputError if a logit is not finite, or the audit fails."""
+        with self.audited() as count:
+            return count(spans)
 
-    def _count_within_memory(self, spans: Sequence[Span]) -> NDArray[np.int64]:
+    @contextmanager
+    def audited(self) -> Iterator[Callable[[Sequence[Span]], NDArray[np.int64]]]:
+        """Gives `count` for many calls, whose draws are audited in few batches. The votes stand once the block ends."""
+        held = HeldDraws(self.audit, self.batch)
+
+        def count(spans: Sequence[Span]) -> NDArray[np.int64]:
+            counts = np.zeros((len(spans), self.classes), np.int64)
+            for owners, pieces in _portions(spans):
+                counts[owners] += self._count_within_memory(pieces, held)
+            return counts
+
+        yield count
+        held.check()
+
+    def _count_within_memory(self, spans: Sequence[Span], held: HeldDraws) -> NDArray[np.int64]:
         while True:
             try:
-                return self._count(spans)
+                return self._count(spans, held)
             except torch.OutOfMemoryError:
                 if self.batch == 1:
                     raise
             self.batch //= 2
             self.shrunk(self.batch)
 
-    def _count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
+    def _count(self, spans: Sequence[Span], held: HeldDraws) -> NDArray[np.int64]:
         device, width = self.streams.device, self.classes + 1
         centres = inputs = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
         classify, shape, streams = self.classify, self.shape, self.streams
@@ -147,23 +148,26 @@ class Voter:
         sizes = [span.stop - span.start for span in spans]
         edges = [0, *accumulate(sizes)]
         voted = torch.empty(edges[-1], dtype=torch.int64, device=device)
-        kept: dict[int, _Kept] = {}
+        kept: dict[int, tuple[list[int], torch.Tensor, torch.Tensor]] = {}
 
         def run(bounds: tuple[int, int]) -> None:
             first, last = bounds
             rows = torch.empty(last - first, math.prod(shape), device=device)
-            audited = []
+            audited: dict[int, int] = {}  # The span of each row that is to be audited.
             for number in range(int(np.searchsorted(edges, first, "right")) - 1, int(np.searchsorted(edges, last))):
                 span, low, high = spans[number], max(first, edges[number]), min(last, edges[number + 1])
                 key, start = (span.phase, span.input, *span.detail), span.start + low - edges[number]
                 streams.add(centres[number], key, start, out=rows[low - first : high - first])
-                if self.audit is not None and (skipped := -start % AUDIT_EVERY) < high - low:
-                    chosen = slice(low - first + skipped, high - first, AUDIT_EVERY)
-                    audited.append((number, chosen, rows[chosen].clone()))  # The model may write to its input.
+                if self.audit is not None:
+                    audited |= dict.fromkeys(
+                        range(low - first + -start % AUDIT_EVERY, high - first, AUDIT_EVERY), number
+                    )
+            chosen = torch.tensor(list(audited), dtype=torch.int64).to(device, non_blocking=True)
+            given = rows[chosen]  # A copy, since the model may write to its input.
             scores = classify(from_rows(rows, shape))
             voted[first:last] = top_class(scores)
-            for number, chosen, given in audited:
-                kept[first + chosen.start] = _Kept(number, given, scores[chosen].clone())
+            if audited:
+                kept[first] = list(audited.values()), given, scores[chosen]
 
         run_in_lanes(run, self._batches(edges[-1]), device)
         offsets = torch.arange(0, len(spans) * width, width, device=device)
@@ -175,33 +179,13 @@ class Voter:
                 "so its class there is undefined.",
                 field="model",
             )
-        if self.audit is not None and kept:
-            self._check(self.audit, [kept[place] for place in sorted(kept)], spans, inputs, subspace)
+        if kept:
+            numbers, noisy, scores = zip(*(kept[first] for first in sorted(kept)), strict=True)
+            owners, whole = list(chain(*numbers)), torch.cat(noisy)
+            if subspace is not None:
+                whole = subspace.lifted(whole, inputs[owners], centres[owners])
+            held.add([spans[number].input for number in owners], from_rows(whole, self.shape), torch.cat(scores))
         return counts[:, :-1]
-
-    def _check(
-        self, audit: Auditor, kept: list[_Kept], spans: Sequence[Span], inputs: torch.Tensor, subspace: Subspace | None
-    ) -> None:
-        owners = [each.span for each in kept for _ in range(len(each.rows))]
-        rows, scores = torch.cat([each.rows for each in kept]), torch.cat([each.scores for each in kept])
-        wrong: list[int] = []
-
-        def run(first: int) -> None:
-            part = slice(first, first + size)
-            whole = rows[part] if subspace is None else subspace.lifted(rows[part], inputs[owners[part]])
-            if (row := audit(from_rows(whole, self.shape), scores[part])) is not None:
-                wrong.append(owners[first + row])
-
-        size = min(self.batch, max(math.ceil(len(rows) / 2), 2))
-        run_in_lanes(run, range(0, len(rows), size), self.streams.device)
-        if wrong:
-            raise InputError(
-                f"On a noisy copy of input {spans[min(wrong)].input}, the scores that were counted differ from those "
-                "of the model as it was given, by more than rounding explains, so nothing is certified. Look for what "
-                "makes its answer depend on earlier calls or on the other inputs in a batch. In half precision, try "
-                "float32. If the model is a plain function of its input, the fault is smoothcert's.",
-                field="model",
-            )
 
     def _batches(self, draws: int) -> list[tuple[int, int]]:
         """Full batches, with the CPU's last two evened out so that a lane is not left alone with the end."""

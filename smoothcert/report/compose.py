@@ -61,7 +61,7 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
         )
     for number, other in enumerate(others, 2):
         report = _joined(report, _alone(other, radii, jobs), number)
-    if any(not one.job.result.functions for one in certified):
+    if any(not found.figures.stopping.allowance for one in certified for found in certificates_in(one.job)):
         report = replace(report, not_guaranteed=[*report.not_guaranteed, _NO_GRID])
     return replace(report, notes=[*empty, *report.notes])
 

@@ -9,8 +9,9 @@ from torch import nn
 
 import smoothcert
 from smoothcert.errors import InputError
+from smoothcert.measure.held import AUDIT_EVERY
 from smoothcert.measure.streams import Phase, Streams
-from smoothcert.measure.votes import AUDIT_EVERY, Span, Voter
+from smoothcert.measure.votes import Span, Voter
 from smoothcert.models.copying import deep_copy
 from smoothcert.models.engine import kernels
 from smoothcert.models.engine.checks import agrees

@@ -47,6 +47,11 @@ class BoundPlan(Plan):
     def dimension(self) -> int:
         return math.prod(self.preflight.shape)
 
+    @property
+    def allowance(self) -> float | None:
+        """0 for counts that were drawn with no grid, so that the result does not claim one. Else None: the usual."""
+        return 0.0 if self.engine.grid_step is None else None
+
 
 class Progress(Record):
     """A task between turns."""
@@ -130,7 +135,7 @@ def _count(
     if plan.counting is None:
         first = task * plan.group
         counts = reused_job(request.job or "", context).rows[first : first + plan.group]
-        rows = dict(enumerate(recertified(counts, settings, plan.dimension), first))
+        rows = dict(enumerate(recertified(counts, settings, plan.dimension, plan.allowance), first))
         return Progress(counting=None, counted=len(rows), waiting=rows)
     state, finished = (before.counting, before.finished) if before else (None, 0)
     step = run_certifying(settings, settings.model, settings.sigma, plan.counting, task, state, context)
@@ -163,7 +168,7 @@ def summarise(
 ) -> SmoothingBoundResult:
     settings = plan.certification
     return SmoothingBoundResult(
-        **dict(certification(settings, settings.sigma, plan.dimension, rows)),
+        **dict(certification(settings, settings.sigma, plan.dimension, rows, allowance=plan.allowance)),
         diagnosis=diagnose(settings, plan.dimension, rows),
         mean=mean_gap(rows, [row.at_p_lower for row in rows]),
         r_x_found=sum(row.tail.r_x is not None for row in rows),

@@ -64,11 +64,13 @@ def check_same_files(
         raise InputError("The reused job read other inputs from this file. Read it the same way.", field="dataset")
 
 
-def recertified(rows: Sequence[CertifyRow], settings: CertifyRequest, dimension: int) -> list[CertifyRow]:
+def recertified(
+    rows: Sequence[CertifyRow], settings: CertifyRequest, dimension: int, allowance: float | None
+) -> list[CertifyRow]:
     """The certificates that these counts give, in the norm now asked for."""
     if any(not 0 <= row.votes <= row.draws == settings.n for row in rows):
         raise InputError(f"Not every row of that job has counts out of n = {settings.n} draws.", field="job")
-    procedure = Certifying(settings.rule_at(settings.sigma, dimension))
+    procedure = Certifying(settings.rule_at(settings.sigma, dimension, allowance))
     tallies = (
         Tally(
             row.index, row.label, [row.selection_draws], row.candidate, row.draws, row.votes, [(row.draws, row.votes)]
