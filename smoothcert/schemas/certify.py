@@ -57,7 +57,7 @@ class CertifyOptions(SamplingRequest):
         )
 
     def rule_at(self, sigma: float, dimension: int, allowance: float | None = None) -> "Rule":
-        """The stopping rule, with a recorded `allowance` if given. Raises InputError if n cannot reach what is asked."""
+        """The stopping rule, with a recorded `allowance` if given. Raises InputError if n cannot reach the radii."""
         from smoothcert.theory.stopping import make_rule
 
         return make_rule(

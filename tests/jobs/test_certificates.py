@@ -64,8 +64,8 @@ def test_unanimous_votes_give_the_reference_radius():
     for stopping in ("fixed", "adaptive"):
         (row,) = smoothcert.certify(half_space(), points([50]), [1], sigma=0.5, stopping=stopping).rows
         assert (row.prediction, row.votes, row.draws) == (1, 100_000, 100_000)
-        # The allowance for rounding takes 2⁻²⁷ from the vote rate here, and so 1.3e-5 from the radius.
-        assert 0 <= 0.5 * case["radius"] - row.radius < (2e-5 if stopping == "fixed" else 0.02)
+        due = 0.5 * stats.norm.ppf(stats.norm.cdf(case["radius"]) - 2.0**-27)  # Less the allowance for rounding.
+        assert -1e-12 <= due - row.radius < (1e-9 if stopping == "fixed" else 0.02)
 
 
 @pytest.mark.parametrize("dimension", [2, 12], ids=["full noise", "subspace noise"])

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError
 from smoothcert.measure.generated import Generator
 from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
+from smoothcert.measure.projection import Projection
 from smoothcert.models.engine.graphs import private_copy
 from smoothcert.models.engine.threads import PerThread
 from smoothcert.schemas.attack import AttackRequest
@@ -112,7 +114,7 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
         before: Function = nn.Identity()
         batch = batch_for(_stacked(before, [form.tuned for form in each]), probe[:2], math.prod(source.shape))
         if onto is not None:
-            projection = private_copy(projection_onto(onto, source.shape)).to(source.device)
+            projection = cast(Projection, private_copy(projection_onto(onto, source.shape)).to(source.device))
             before, batch = PerThread(projection), min(batch, projection.batch)
         plain, tuned = _stacked(before, [form.plain for form in each]), _stacked(before, [form.tuned for form in each])
         return Forms(plain, tuned), counts[0], batch
