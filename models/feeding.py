@@ -48,6 +48,8 @@ def choose_feed(network: Network, inputs: Inputs, preferred: Feed | None = None)
         )
     if not inputs.recorded:
         _require_one_function(network, inputs.shape, feed)
+    elif inputs.given is None:
+        _require_one_layout(network, inputs.shape, feed)
     return feed
 
 
@@ -84,19 +86,25 @@ def check_generated(network: Network, generator: Callable[[Tensor], Tensor], sha
 
     `generator` gives them in `shape`, with the channels first. If its layers cannot be seen, it may have moved them.
     """
-    moved = not isinstance(generator, PerThread) or ChannelsFirst in map(type, generator.module.modules())
+    moved = not isinstance(generator, PerThread) or moves_channels(generator.module)
     if network.layout is None and has_colours(shape) and moved:
         taken = {feed.layout for feed in network.feeds(shape, shape) if takes(network, shape, feed)}
         if len(taken) > 1:
             raise unknown_layout(network, "works on both layouts, and the generator may make images channels last")
 
 
+def moves_channels(generator: nn.Module) -> bool:
+    """Whether a generator's function brings to the front the channels that the generator itself makes last."""
+    return ChannelsFirst in map(type, generator.modules())
+
+
 def bare_module(
-    network: Network, shape: Shape, *, recorded: bool = True, single: bool = False
+    network: Network, shape: Shape, *, recorded: bool = True, single: bool = False, ordered: bool = True
 ) -> tuple[nn.Module, Shape]:
     """The module alone, with one tensor as its output, and the shape in which it takes inputs given in `shape`.
 
     A graph of it at that shape is fed, and cut, as the module itself is. `single` is as in a dataset's description.
+    `ordered` is False if the order of the axes in `shape` is ours and not the user's, as for image files.
     """
     if single and takes_rows(network, shape):
         shape = shape[1:]
@@ -105,10 +113,8 @@ def bare_module(
     # A graph keeps one shape, so the doubts that come of taking several are raised here.
     if not recorded:
         _require_one_function(network, inputs.shape, feed)
-    elif network.role == "denoiser" and inputs.channels_last:
-        other = other_layout(network, inputs.shape, feed)
-        if other is not None and not _same_function(network, inputs.shape, feed, other):
-            raise unknown_layout(network, "works on channels first and on channels last, with different results")
+    elif not ordered or (network.role == "denoiser" and inputs.channels_last):
+        _require_one_layout(network, inputs.shape, feed)
     return nn.Sequential(*single_output(network.module, feed.shape)[0]).eval(), feed.shape
 
 
@@ -143,6 +149,13 @@ def _first_fit(network: Network, inputs: Inputs) -> Feed:
         else:
             return feed
     raise network.misfit(inputs.shape, failures, inputs.given)
+
+
+def _require_one_layout(network: Network, shape: Shape, feed: Feed) -> None:
+    """Ask if the model would also take the colours in the other order, and compute something else."""
+    other = other_layout(network, shape, feed)
+    if other is not None and not _same_function(network, shape, feed, other):
+        raise unknown_layout(network, "works on channels first and on channels last, with different results")
 
 
 def _require_one_function(network: Network, shape: Shape, feed: Feed) -> None:

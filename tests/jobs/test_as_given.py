@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import stats
 from torch import nn
 
@@ -16,6 +17,7 @@ from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.models.architectures.catalog import fresh_network
 from smoothcert.models.export import export_network
+from smoothcert.models.feeding import bare_module
 from smoothcert.models.load import LoadOptions, from_module, load_network
 from smoothcert.worker.fitting import fit
 from smoothcert.worker.smoothed import Pipeline
@@ -160,6 +162,27 @@ def test_labels_that_fit_the_other_layout_stop_the_job():
     assert asked(from_module(model), dataset) == ("model", LAYOUTS)
     same(scores(from_module(model, LoadOptions(**LAYOUTS[0])), dataset), model, planes)
     same(scores(from_module(model), from_arrays(x, model(torch.tensor(x)).argmax(1))), model, x)
+
+
+def test_image_files_do_not_show_the_layout_of_a_module_that_takes_both(tmp_path):
+    x = (values((4, 5, 3)) * 256).astype("u1")
+    planes, model = x.transpose(0, 3, 1, 2), flattening((60,))
+    for folder in ("images", "stored"):
+        (tmp_path / folder).mkdir()
+    for number, pixels in enumerate(x):
+        Image.fromarray(pixels).save(tmp_path / "images" / f"{number}.png")
+    convert(tmp_path / "images", tmp_path / "stored")
+    files = stored.open_dataset(stored.folder_reader(tmp_path / "stored"))
+    assert asked(from_module(model), files) == ("model", LAYOUTS)
+    with pytest.raises(UnstatedError, match="different results"):
+        bare_module(from_module(model), files.shape, ordered=False)
+    for options, wanted in zip(LAYOUTS, (planes, x), strict=True):
+        network = from_module(model, LoadOptions(**options))
+        same(scores(network, files), model, wanted / 255)
+        assert bare_module(network, files.shape, ordered=False)[1] == wanted.shape[1:]
+        same(scores(from_module(only(wanted.shape[1:])), files), model, wanted / 255)
+    extremes = Lambda(lambda _, x: torch.stack(x.flatten(1).aminmax(dim=1), 1))
+    same(scores(from_module(extremes), files), extremes, x / 255)
 
 
 def test_a_normaliser_follows_the_channels_of_an_array_as_given():
