@@ -85,6 +85,13 @@ def _require_plain_units(
             doubt = f"{found}, as integers of shape {info.given_shape or dataset.shape}, which need not be pixels."
             raise _unknown_units(doubt, info.divided_by, field)
     elif value_range is None and not _in_unit_range(dataset):
+        if info.format == "images":
+            raise InputError(
+                f"{found}, but images must be in [0, 1], the units of sigma and of radii. Files of floats are read as "
+                "they are. If the model takes these very values, and sigma is in their units, state value_range. "
+                "Otherwise give them as an array, with divide_by.",
+                field=field,
+            )
         white = 65535 if info.given_type == "uint16" and high > 255 else 255
         if _are_pictures(dataset, network):
             doubt = f"{found}, but images must be in [0, 1], the units of sigma and of radii."

@@ -62,7 +62,7 @@ def convert(
             images = [entry for entry, kind in files if kind == "image"]
             others = [entry for entry, kind in files if kind != "image"]
             images, labels = label_images(images, others, options, notes)
-            info = replace(write_images(images, labels, notes, folder, limits), divided_by=255.0)
+            info = write_images(images, labels, notes, folder, limits)
         else:
             samples = _read_arrays(files, options, limits) or _read_table(files, options, limits)
             with stored.row_writer(folder) as append:

@@ -1,6 +1,7 @@
 """A set of image files, written in the stored form."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,9 @@ def write_images(
         (folder / stored.OFFSETS).write_bytes(np.array(offsets, "<i8").tobytes())
     shape = (channels, height, width) if one_size else None
     storage: Storage = "uint8" if unpacked else "colour_files" if channels == 3 else "grey_files"
-    return survey.describe("images", shape, storage, labels, (*notes, *_notes(headers, channels)))
+    info = survey.describe("images", shape, storage, labels, (*notes, *_notes(headers, channels)))
+    divisors = {header.divisor for header in headers}
+    return replace(info, divided_by=float(divisors.pop() if len(divisors) == 1 else 1))
 
 
 def _checked_header(entry: Entry, limits: Limits) -> Header:

@@ -36,7 +36,7 @@ class DatasetInfo:
     single: bool = False
     """Whether an (A, B, 3) array without labels was taken for one image. It may be A series of three channels."""
     divided_by: float = 1.0
-    """What the given values were divided by."""
+    """What the given values were divided by. 1 also for image files of mixed depths, which each have their own."""
     units_stated: bool = False
     """Whether the user chose `divided_by`."""
     resize: str | None = None

@@ -86,7 +86,7 @@ def _with_units(info: DatasetInfo) -> DatasetInfo:
     """Format 1 shows what was divided only by its storage and its notes."""
     if SIXTEEN_BIT_NOTE in info.notes:
         return replace(info, given_type="uint16", divided_by=65535.0)
-    if info.storage == "float32":
+    if info.storage == "float32" or not 0 <= info.value_range[0] <= info.value_range[1] <= 1:
         return info
     was_bytes = info.format != "images" and BYTES_NOTE not in info.notes
     return replace(info, given_type="uint8" if was_bytes else None, divided_by=255.0)

@@ -14,7 +14,7 @@ class Intake(Record):
     """One input as the user gave it. Null for image files, and where it was not recorded."""
     given_type: str | None
     divided_by: float
-    """What the given values were divided by, before the noise. 255 for image files, which are read in [0, 1]."""
+    """What the given values were divided by, before the noise. For image files, the white that they share, or 1."""
     units_stated: bool
     """Whether the user chose `divided_by`."""
     resize: str | None

@@ -1,11 +1,15 @@
 """σ and radii are in the units that the user means: pixels are told from features, or the job asks."""
 
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import stats
 from torch import nn
 
 import smoothcert
+from smoothcert.datasets import stored
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.datasets.options import DataOptions
@@ -92,6 +96,27 @@ def test_a_square_float_series_is_offered_its_own_units():
     with pytest.raises(UnstatedError, match="time series") as raised:
         check(x)
     check(x, **raised.value.readings[0].options)
+
+
+@pytest.mark.parametrize(("dtype", "top", "divisor"), [("u1", 255, 255), ("u2", 65535, 65535), ("f4", 1, 1)])
+def test_image_files_record_their_own_divisor(tmp_path, dtype, top, divisor):
+    pixels = (np.random.default_rng(0).random((8, 8)) * top).astype(dtype)
+    Image.fromarray(pixels).save(tmp_path / "a.tif")
+    dataset = load_dataset(tmp_path / "a.tif", tmp_path / "stored")
+    assert dataset.info.divided_by == divisor
+    np.testing.assert_allclose(dataset.take([0])[0, 0] * divisor, pixels, rtol=1e-5)
+    check_units(dataset, 0.5, None)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_image_files_of_floats_outside_the_unit_range_need_it_stated(tmp_path, version):
+    Image.fromarray(np.random.default_rng(0).random((8, 8), "f4") * 255).save(tmp_path / "a.tif")
+    load_dataset(tmp_path / "a.tif", folder := tmp_path / "stored")
+    (folder / stored.INFO).write_text(json.dumps(json.loads((folder / stored.INFO).read_text()) | {"version": version}))
+    dataset = stored.open_dataset(stored.folder_reader(folder))
+    with pytest.raises(InputError, match=r"must be in \[0, 1\].*state value_range"):
+        check_units(dataset, 0.5, None)
+    check_units(dataset, 25, [0, 255])
 
 
 def test_a_divisor_is_refused_for_image_files_and_unless_it_is_above_zero(tmp_path):

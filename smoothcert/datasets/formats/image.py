@@ -32,6 +32,8 @@ class Header:
     colour: bool
     deep: bool
     """Whether it has more than 8 bits to a pixel's channel."""
+    divisor: int
+    """What its samples are divided by: the value of white, or 1 for floats."""
     turned: bool
     alpha: bool
     shortened: bool
@@ -61,7 +63,7 @@ def header_of(image: Image.Image, data: bytes, title: str) -> Header:
     """`data` is the file that `image` was opened from."""
     if image.format != "MPO" and getattr(image, "is_animated", False):  # a camera's MPO is a JPEG with previews
         raise InputError(f"Cannot read {title}: it has several frames. Save each input as an image of its own.")
-    bits, grey = 8, image.mode in _GREY_MODES
+    bits, grey = 16 if image.mode in _DEEP_MODES else 8, image.mode in _GREY_MODES
     width, height = image.size
     if isinstance(image, TiffImageFile):
         bits = tiff.bits_of(image)
@@ -78,6 +80,7 @@ def header_of(image: Image.Image, data: bytes, title: str) -> Header:
         size=(width, height) if orientation in range(5, 9) else (height, width),
         colour=not grey,
         deep=deep,
+        divisor=1 if image.mode == "F" else 2**bits - 1 if deep else 255,
         turned=orientation in range(2, 9),
         alpha=image.has_transparency_data,
         shortened=bits > 8 and not deep,
