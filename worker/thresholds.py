@@ -15,6 +15,7 @@ from smoothcert.worker.sample import outputs_of, sample_of
 _MOST_INPUTS = 4096
 _MOST_P_VALUE = 0.001
 _NEARLY_ALL = 0.9
+_USUAL_MISS = 0.4
 
 
 def with_cut(network: Network, dataset: Dataset) -> Network:
@@ -39,6 +40,8 @@ def _favoured(scores: NDArray[np.float32], labels: NDArray[np.int64]) -> float |
     if top < _NEARLY_ALL * len(between) or lead_p_value(top=top, runner_up=len(between) - top) > _MOST_P_VALUE:
         return None
     # A logit that is biased towards class 1 favours ½ too, but its scores do not gather near 0 and 1.
-    fitted_to_labels = (np.abs(scores - labels) < 1).mean() >= _NEARLY_ALL
+    # Nor do those of a tanh or of a hinge loss, whose class 0 lies near -1.
+    misses = [np.abs(scores[labels == label] - label) for label in np.unique(labels)]
+    fitted_to_labels = all((miss < 1).mean() >= _NEARLY_ALL and np.median(miss) < _USUAL_MISS for miss in misses)
     right = ((scores > level) == labels).mean() >= _NEARLY_ALL
     return level if right and (level == 0 or fitted_to_labels) else None

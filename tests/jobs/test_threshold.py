@@ -48,6 +48,7 @@ def cut(network, *data):
         (nn.Sequential(logit(), nn.Tanh()), (MANY,)),
         (fitted_to_labels(), (MANY, np.arange(200) % 2)),
         (toys.linear([[4, 0]], [0.5]), labelled(MANY)),  # As much a biased logit as a fit to 0 and 1.
+        (nn.Sequential(toys.linear([[2, 0]], [0.55]), nn.Tanh()), labelled(MANY)),  # Biased, and cut at 0.
     ],
 )
 def test_a_cut_in_doubt_is_asked_for(model, data):
