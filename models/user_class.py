@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.limits import Limits
 from smoothcert.models.checkpoints.own import came_after_a_layer, load_into
+from smoothcert.models.identity import content_hash
 from smoothcert.models.load import from_module
 from smoothcert.models.network import Network
 from smoothcert.models.normalization import PRESETS
@@ -61,8 +63,9 @@ class UserModel:
         with self._builder() as build:
             module = build()
             stored = load_into(module, self.checkpoint, limits)
-            if unsaved := _unsaved_tensors(module):
-                self._require_same(unsaved, _unsaved_tensors(build()))
+            if unsaved := _unsaved_values(module):
+                load_into(twin := build(), self.checkpoint, limits)
+                self._require_same(unsaved, _unsaved_values(twin))
         network = from_module(module, options, self.input_shape if options.role == "generator" else None)
         network = replace(network, architecture=self.call)
         if self.input_shape and network.role != "generator":
@@ -110,31 +113,46 @@ class UserModel:
 
             yield build
 
-    def _require_same(self, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> None:
+    def _require_same(self, first: Mapping[str, str], second: Mapping[str, str]) -> None:
         """What the checkpoint does not hold comes from the constructor, which must then give the same each time."""
-        for name, tensor in first.items():
-            if not torch.allclose(tensor, second[name], rtol=0, atol=0, equal_nan=True):
+        for name, digest in first.items():
+            if digest != second.get(name):
                 raise InputError(
-                    f"{self.call} gives its tensor {name} other values each time, and the checkpoint does not hold it, "
-                    "so this is not the function that was trained. Register it as a buffer, and save the model again.",
+                    f"{self.call} gives its {name} other values each time, and the checkpoint does not hold it, so "
+                    "this is not the function that was trained. Register it as a buffer (layers, in an nn.ModuleList), "
+                    "and save the model again.",
                     field="model_class",
                 )
 
 
-def _unsaved_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """Those that are in no state dict, but for a `weight` that a hook computes from `weight_g` or `weight_orig`."""
-    saved = module.state_dict().keys()
-    attributes = {
+def _unsaved_values(module: nn.Module) -> dict[str, str]:
+    """The hash of each tensor, array and list of numbers that the module holds outside its state dict, by name."""
+    saved = module.state_dict(keep_vars=True)
+    seen = {id(each): each for each in (*saved.values(), *module.modules())}
+    held = dict(module.named_buffers()) | {
         f"{path}.{name}".lstrip("."): value
         for path, part in module.named_modules()
         for name, value in vars(part).items()
-        if isinstance(value, Tensor)
     }
-    return {
-        name: tensor
-        for name, tensor in (attributes | dict(module.named_buffers())).items()
-        if not {name, f"{name}_g", f"{name}_orig"} & saved
-    }
+    # A hook computes such a `weight` from saved ones before each call.
+    seen |= {id(value): value for name, value in held.items() if {f"{name}_g", f"{name}_orig"} & saved.keys()}
+    found = (each for name, value in held.items() for each in _numbers_in(name, value, seen))
+    return {name: content_hash(value) for name, value in found}
+
+
+def _numbers_in(name: str, value: Any, seen: dict[int, Any]) -> Iterator[tuple[str, Any]]:
+    """Through plain containers, and through layers that were put into those and so are not registered."""
+    if id(value) in seen:
+        return
+    seen[id(value)] = value  # Kept, so that its id is not used again.
+    is_numbers = isinstance(value, list) and value and all(isinstance(each, Number) for each in value)
+    if is_numbers or isinstance(value, Tensor | np.ndarray):
+        yield name, value
+    elif isinstance(value, nn.Module):
+        yield from _numbers_in(name, value.state_dict(keep_vars=True), seen)
+    elif isinstance(value, list | tuple | dict):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _numbers_in(f"{name}.{key}", member, seen)
 
 
 def user_model(

@@ -43,7 +43,9 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
         causes = " ".join(line.strip() for line in str(error).splitlines()[1:4])
         raise InputError(f"The weights in {path.name} do not fit {name}: {causes[:1000]}") from error
     filled = {id(own[key]) for key in found if key in own}  # safetensors holds tied weights under one key.
-    missing = [key for key in outcome.missing_keys if not UNREAD.search(key) and id(own.get(key)) not in filled]
+    # A parameter starts at random, whatever its name.
+    optional = {key for key, value in own.items() if UNREAD.search(key) and not isinstance(value, nn.Parameter)}
+    missing = [key for key in outcome.missing_keys if key not in optional and id(own.get(key)) not in filled]
     extra = [key for key in outcome.unexpected_keys if not UNREAD.search(key)]
     if missing or extra:
         faults = [f"The file lacks {listed(missing)}."] if missing else []

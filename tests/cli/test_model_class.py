@@ -212,7 +212,7 @@ def test_an_export_that_is_another_function_is_not_sent(service):
         (
             "import net, torch\ndef Net():\n  made = net.narrow()\n  made.shift = torch.rand(1)\n  return made",
             "--model-class bad.py:Net",
-            "its tensor shift other values each time",
+            "its shift other values each time",
         ),
     ],
 )
@@ -221,6 +221,29 @@ def test_a_slip_in_the_users_code_is_one_clear_error(source, options, cause):
     refusal = cli(f"{CERTIFY} {options}", code=2).stderr
     assert cause in refusal
     assert "Traceback" not in refusal
+
+
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        ("self.more = [nn.Linear(12, 2)]", "its more.0.weight other values"),
+        ("self.more = {'masks': (torch.rand(12),)}", "its more.masks.0 other values"),
+        ("self.order = numpy.random.default_rng().permutation(99)", "its order other values"),
+        ("self.order = torch.randperm(99).tolist()", "its order other values"),
+        ("self.loss = nn.Linear(2, 2, bias=False)", "lacks loss.weight"),
+    ],
+)
+def test_what_starts_at_random_and_is_not_in_the_checkpoint_is_refused(layer, cause):
+    write_plane()
+    write_class("own.py", "return self.fc(x)", f"self.fc = nn.Linear(12, 2); {layer}", "import numpy")
+    assert cause in cli(f"certify plane.pth data.npz {SETTINGS} --model-class own.py:Net", code=2).stderr
+
+
+def test_other_names_for_saved_weights_and_fixed_constants_are_not_taken_for_random():
+    write_plane()
+    others = "self.same = [self.fc, self.fc.bias]; self.view = self.fc.weight.detach().T; self.sizes = [12, 2]"
+    write_class("own.py", "return x @ self.view + self.same[1]", f"self.fc = nn.Linear(12, 2); {others}")
+    assert_true_radii(saved(f"certify plane.pth data.npz {SETTINGS} --model-class own.py:Net").rows)
 
 
 def test_the_client_takes_the_class_by_name_or_itself(service):
