@@ -105,9 +105,10 @@ def in_doubt(network: Network) -> list[Normalization]:
     if network.format not in ("state_dict", "safetensors"):  # A graph or a module holds all its steps.
         return []
     mean_only = [PRESETS[name] for name in [f"{own.name}-mean"] if name in PRESETS]
-    if network.named_by == "file":  # Cohen's and Salman's files have the same `arch`.
+    if network.named_by == "file" and family in ("cifar_resnet", "resnet"):
+        # These names come from Cohen's and Salman's code, or from torchvision's.
         return mean_only if family == "cifar_resnet" or network.architecture == "resnet50" else []
-    # Naming an architecture says nothing of what came before it.
+    # Otherwise an architecture's name says nothing of what came before it.
     if own.name != "none":
         return [*mean_only, _NONE]
     channels = network.module.get_parameter("conv1.weight").shape[1] if family in ("lenet", "wrn") else None

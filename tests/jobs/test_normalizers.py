@@ -73,6 +73,8 @@ def test_naming_lenet_does_not_state_its_normaliser_though_both_do_equally_well(
     torch.save(weights, tmp_path / "m")
     data = inputs((1, 28, 28), 40), np.zeros(40, int)
     assert asked(tmp_path / "m", *data, architecture="lenet", match="none gets 100%") == ["none", "mnist"]
+    torch.save({"arch": "lenet", "state_dict": weights}, tmp_path / "named")
+    assert asked(tmp_path / "named", data[0], match="No labels") == ["none", "mnist"]
 
 
 def test_data_that_is_already_normalised_is_advised_none(tmp_path):
