@@ -92,7 +92,7 @@ class Client:
                 path, chosen = pack_network(network, inputs, chosen, limits, Path(scratch))
                 name = type(source).__name__ if source is model else source.name
             # Only its name tells a reader which checkpoint and class an exported graph came from.
-            named = source is not model
+            named = source is not model or bool(chosen.name)
             return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named)
 
     def upload_dataset(self, x: Any, y: Any = None, **options: Any) -> DatasetUpload:
@@ -100,7 +100,10 @@ class Client:
         chosen = parse(DatasetOptions, options)
         with TemporaryDirectory(prefix="smoothcert-") as scratch:
             path, name = pack_dataset(_with_labels(x, y), Path(scratch))
-            return self.datasets.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}))
+            named = bool(chosen.name)
+            return self.datasets.send(
+                path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named
+            )
 
     def submit(self, kind: str, *, idempotency_key: str | None = None, **fields: Any) -> Job:
         """Upload what `fields` name, and queue the job. Upload options such as `normalize` may be among them."""

@@ -85,10 +85,11 @@ def test_a_detached_job_offers_the_command_that_confirms_its_upload(service, mon
 
 def test_a_stored_dataset_is_confirmed(service, monkeypatch):
     monkeypatch.setenv("SMOOTHCERT_URL", service.url)
-    stored = cli("datasets upload images.npz").stdout.strip()
+    cli("datasets upload images.npz")
+    stored = cli("datasets upload images.npz --name mine").stdout.strip()  # The same bytes have another name there.
     assert "options" in cli(f"datasets confirm {stored}", code=2).stderr
     confirmed = json.loads(cli(f"datasets confirm {stored} --labels none --wait --json").stdout)
-    assert (confirmed["name"], confirmed["info"]["classes"]) == ("images.npz", None)
+    assert (confirmed["name"], confirmed["info"]["classes"]) == ("mine", None)
 
 
 class Terminal:
