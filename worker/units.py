@@ -101,7 +101,7 @@ def _require_plain_units(
                 "If they are images, they look already normalised: give them in [0, 1], and the model its normalize."
             )
             raise _unknown_units(f"{doubt} {advice}", None, field)
-        if low >= 0 and _look_like_flat_pixels(dataset, high * 255 / white):
+        if low >= 0 and _look_like_flat_pixels(dataset, network, high * 255 / white):
             doubt = f"{found}, in rows of {math.prod(dataset.shape):,} values, which may be flattened images."
             raise _unknown_units(doubt, white, field)
 
@@ -165,11 +165,16 @@ def _rightly_divided(dataset: Dataset, network: Network | None, greatest: float)
     return are_bytes or channels in _IMAGE_CHANNELS
 
 
-def _look_like_flat_pixels(dataset: Dataset, greatest: float) -> bool:
+def _look_like_flat_pixels(dataset: Dataset, network: Network | None, greatest: float) -> bool:
     """For values from 0 to `greatest`, where white is 255. The shorter the rows, the more signs it takes."""
     size = math.prod(dataset.shape)
-    if not _DARK < greatest <= 255 * (1 + _SLACK) or (len(dataset.shape) == 3 and is_strip(dataset.shape[1:])):
+    if not _DARK < greatest <= 255 * (1 + _SLACK):
         return False
+    if len(dataset.shape) == 3 and is_strip(dataset.shape[1:]):
+        # It may be the flattened planes of a square image, or a narrow picture for which the model needs a channel.
+        length = max(dataset.shape[1:])
+        planes = length >= 16**2 and math.isqrt(length) ** 2 == length
+        return planes or (network is not None and _given_as_matrices(dataset) and _model_takes_images(network))
     sides = (math.isqrt(size // channels) for channels in _IMAGE_CHANNELS)
     side = max(side * (channels * side**2 == size) for channels, side in zip(_IMAGE_CHANNELS, sides, strict=True))
     if side >= 16 or (greatest > 240 and (side >= 8 or size >= 256)):

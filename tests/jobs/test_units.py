@@ -40,6 +40,19 @@ def test_flat_pixels_are_asked_about(shape, dtype):
     check(x, value_range=[0, 255])
 
 
+@pytest.mark.parametrize("shape", [(3, 1024), (1024, 3)])
+def test_flattened_planes_are_not_taken_for_a_series(shape):
+    with pytest.raises(UnstatedError, match="flattened images"):
+        check(np.random.default_rng(0).integers(0, 256, (4, *shape), "u1"))
+
+
+def test_narrow_pictures_for_a_model_of_images_are_not_taken_for_a_series():
+    dataset = from_arrays(np.random.default_rng(0).integers(0, 256, (4, 4, 32), "u1"))
+    dataset, network, _ = fit(dataset, from_module(nn.Sequential(nn.Conv2d(1, 2, (4, 32)), nn.Flatten())))
+    with pytest.raises(UnstatedError, match="divide_by=255"):
+        check_units(dataset, 0.5, None, network)
+
+
 def test_dark_and_sixteen_bit_flat_pixels_are_asked_about():
     for x, white in [(RANDOM.integers(0, 60, (4, 784)), 255), (RANDOM.integers(0, 2**16, (4, 784), "u2"), 65535)]:
         with pytest.raises(UnstatedError, match=f"divide_by={white}"):
