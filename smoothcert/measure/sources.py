@@ -7,6 +7,7 @@ operations needs its bound checked again.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -75,14 +76,14 @@ class NumpySource:
 
 
 class CudaSource:
-    """Float64 tensors. torch builds its float64 variates from 53 bits, and takes a 64-bit seed on CUDA."""
+    """Float64 tensors. torch builds its float64 normals and uniforms from 53 bits, and takes a 64-bit seed on CUDA."""
 
     def __init__(self, seed: np.random.SeedSequence, device: torch.device) -> None:
         key, offset = (int(word) for word in seed.generate_state(2, np.uint64))
         self._generator = torch.Generator(device).manual_seed(key)
         # With 64 bits alone, two blocks of the largest jobs could share their noise.
         self._generator.set_offset(offset >> 4 << 2)
-        self._device = device
+        self._seed, self._device = seed, device
 
     def normal(self, rows: int, columns: int) -> torch.Tensor:
         return self._empty(rows, columns).normal_(generator=self._generator)
@@ -94,7 +95,12 @@ class CudaSource:
         return self._empty(rows, columns).uniform_(-1, 1, generator=self._generator)
 
     def gamma(self, shape: float, rows: int) -> torch.Tensor:
-        return torch._standard_gamma(self._empty(rows, 1).fill_(shape), generator=self._generator)
+        """From the CPU, since torch's on CUDA are made of float32 variates whatever their own type."""
+        return torch.from_numpy(self._on_cpu.gamma(shape, rows)).to(self._device, non_blocking=True)
+
+    @cached_property
+    def _on_cpu(self) -> NumpySource:
+        return NumpySource(self._seed)
 
     def _empty(self, rows: int, columns: int) -> torch.Tensor:
         return torch.empty(rows, columns, dtype=torch.float64, device=self._device)

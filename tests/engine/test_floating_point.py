@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import mpmath
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import stats
 from torch import nn
 
 import smoothcert
-from smoothcert.measure.sources import ARCS, NumpySource
+from smoothcert.measure.sources import ARCS, CudaSource, NumpySource
 from smoothcert.measure.streams import Phase, Streams, source_for
 from smoothcert.measure.votes import Subspace
 from smoothcert.theory.noise import make_noise
@@ -141,3 +142,12 @@ def test_the_allowance_is_taken_off_and_recorded(options):
 def test_the_allowance_costs_the_top_radius_little_at_imagenet_size():
     allowance = rounding_allowance(make_noise("gaussian", sigma=0.25, dimension=3 * 224 * 224))
     assert stats.norm.ppf(0.001 ** (1 / 100_000) - allowance) > 3.8
+
+
+def test_a_gpu_gets_its_gamma_variates_from_the_cpu(monkeypatch):
+    """torch's own on CUDA have the digits of a float32, for which the allowance does not pay."""
+    monkeypatch.setattr(torch, "Generator", lambda _: Mock())
+    seed = np.random.SeedSequence(4)
+    gpu, cpu = CudaSource(seed, torch.device("cpu")), NumpySource(seed)
+    for shape in (1.0, 7.5):
+        assert gpu.gamma(shape, 9).tolist() == cpu.gamma(shape, 9).tolist()
