@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from smoothcert.models.engine.checks import agrees
 from smoothcert.models.engine.graphs import light_copy, runs_foreign_code
-from smoothcert.models.engine.tracing import is_hooked
+from smoothcert.models.engine.tracing import call_quietly
 
 _LONGEST_STEP_SECONDS = 20
 
@@ -33,9 +33,7 @@ class PerThread:
 
 def own_output(module: nn.Module, x: Tensor) -> Tensor:
     """The output in memory of its own, since a module may write its next one to the same place."""
-    # Called as a module, a graph prints a traceback when it fails, even if it is only on trial.
-    output: Tensor = module.forward(x) if isinstance(module, fx.GraphModule) and not is_hooked(module) else module(x)
-    return output.clone()
+    return call_quietly(module, x).clone()
 
 
 class OneAtATime(PerThread):

@@ -22,6 +22,12 @@ def is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def call_quietly(module: nn.Module, x: Tensor) -> Tensor:
+    """Called as a module, a graph prints a traceback when it fails, even if it is only on trial."""
+    output: Tensor = module.forward(x) if isinstance(module, fx.GraphModule) and not is_hooked(module) else module(x)
+    return output
+
+
 def update(target: Any, value: Any, name: str) -> Any:
     """`target += value` and its like: a tensor changes in place, so every other name for it sees the change."""
     return getattr(operator, f"i{name}")(target, value)
@@ -94,6 +100,6 @@ def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
         given = x.clone(memory_format=torch.contiguous_format)
         recorded = _Checksums()
         with torch.no_grad(), recorded:
-            each(given)
+            call_quietly(each, given)
         checksums.append(recorded.found)
     return checksums[0] <= checksums[1]

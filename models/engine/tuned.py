@@ -59,7 +59,7 @@ class TunedModel:
         self._torch_only = not any(map(is_opaque, function.modules()))
         if precision != "float32" and not self._torch_only:
             raise InputError(f"This model runs in float32 only, and cannot take {precision}.", field="precision")
-        self._function = private_copy(function)
+        self._function = private_copy(function).cpu()
         self._examine(probe.cpu())
         self._function.to(self.device)
         self._plain = self._for_threads(self._function)

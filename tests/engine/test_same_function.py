@@ -278,6 +278,34 @@ def test_a_step_that_rounding_tips_over_does_not_fail_the_audit():
     assert audit(x[:1], scores[:1]) is None
 
 
+def test_a_step_behind_another_step_does_not_fail_the_audit():
+    """No nudge of the input reaches the second step, where another order of summing gives 0.3 or just under it."""
+
+    class Quantised(nn.Module):
+        def forward(self, x):
+            return (nn.functional.linear(x.round(), 0.1 * torch.eye(2)) >= 0.3).float()
+
+    audit = TunedModel(Quantised(), torch.randn(8, 2) + 3, "float32").audit
+    x, scores = torch.tensor([[3.0, 5], [4, 5]]), torch.tensor([[0.0, 1], [0, 1]])
+    assert Quantised()(x).tolist() == [[1, 1], [1, 1]]
+    assert audit(x, scores) == 1
+
+
+def test_a_trace_that_cannot_run_prints_nothing(capfd):
+    class Binarising(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(2, 2)
+
+        def forward(self, x):
+            if not hasattr(self.layer.weight, "real_valued"):
+                self.layer.weight.real_valued = self.layer.weight.data.clone()
+            return nn.functional.linear(x, self.layer.weight.real_valued.sign())
+
+    assert not traces_truly(Binarising(), torch.randn(2, 2))
+    assert not capfd.readouterr().err
+
+
 def test_the_audit_gets_the_very_draws_that_were_counted(device):
     audited = []
 
