@@ -95,7 +95,7 @@ class _Walk:
         if kind in (set, frozenset):
             return ["set", *sorted(_Walk(dict(self._seen)).digest(item) for item in value)]
         if isinstance(value, torch.Tensor):
-            return [kind, value.dtype, tuple(value.shape), *_numbers(value)]
+            return [kind, value.dtype, tuple(value.shape), vars(value), *_numbers(value)]
         if isinstance(value, np.ndarray):
             return [kind, str(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()]
         if isinstance(value, nn.Module):

@@ -93,6 +93,16 @@ def test_a_change_to_the_function_changes_the_hash(change):
     assert hash_of(first) == hash_of(built()) != hash_of(other)
 
 
+def test_an_attribute_of_a_tensor_counts():
+    def scaled(gain):
+        module = torch.nn.PReLU()
+        module.weight.gain = gain
+        module.register_forward_hook(lambda module, _, y: y * module.weight.gain)
+        return module_hash(module)
+
+    assert scaled(1) == scaled(1) != scaled(-1)
+
+
 def test_a_hash_is_the_same_in_another_process_and_after_a_run(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
