@@ -58,7 +58,8 @@ def _facts(function: Function) -> dict[str, str]:
 
 def _stage_facts(stage: Stage) -> dict[str, str]:
     label = "projected onto" if stage.projects else stage.role
-    text = f"{stage.name}: {stage.architecture}, {_NAMED_BY[stage.named_by]}"
+    named = stage.name if stage.name.endswith(f" as {stage.architecture}") else f"{stage.name}: {stage.architecture}"
+    text = f"{named}, {_NAMED_BY[stage.named_by]}"
     if stage.input_shape:
         text += f"; takes {_shape(stage.input_shape)}" + (f", {stage.layout.replace('_', ' ')}" if stage.layout else "")
     own = {"classifier": "normaliser", "denoiser": "denoiser's normaliser", "generator": "generator's output"}

@@ -246,6 +246,10 @@ def test_other_names_for_saved_weights_and_fixed_constants_are_not_taken_for_ran
     assert_true_radii(saved(f"certify plane.pth data.npz {SETTINGS} --model-class own.py:Net").rows)
 
 
+def test_the_function_names_the_class_once():
+    assert "  best.pth as net.py:Net(width=1, shift=0.25), as the user" in cli(f"{CERTIFY} {NET}").stdout
+
+
 def test_the_client_takes_the_class_by_name_or_itself(service):
     def plane(outputs):
         return torch.nn.Linear(12, outputs)
