@@ -123,5 +123,6 @@ def test_a_trained_model_is_an_upload_and_training_waits_out_a_full_disk(cluster
     assert "is full" in eventually(lambda: cluster.store.datasets.get(OWNER, upload).error).detail
     child.rlimit(resource.RLIMIT_FSIZE, limit)
     assert cluster.store.models.get(OWNER, cluster.ended(id).result.model).sha256 == calm.sha256
-    eventually(lambda: not list((cluster.folder / "storage").glob(f"jobs/{id}/scratch")))
+    eventually(lambda: cluster.store.gauges()["jobs_unarchived"] == 0)  # Archiving writes files too.
+    assert not list((cluster.folder / "storage").glob(f"jobs/{id}/scratch"))
     assert not list((cluster.folder / "storage").rglob("*.partial"))
