@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CellType, FunctionType, ModuleType
@@ -20,19 +21,72 @@ def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
     """`copy.deepcopy`, except that hooks and lambdas which refer to the module's parts refer to the copy's.
 
     deepcopy leaves functions as they are, so the copy's hook would write to the original, and the copy would go on
-    with a stale value.
+    with a stale value. For the same reason, an object that the module's class names directly is not copied.
     """
-    memo = dict(memo or {})
+    memo = _named_by_classes(module) | (memo or {})
     owned = {id(thing): thing for thing in _contents(module, memo)}
     for thing in owned.values():
         if isinstance(thing, Tensor) and not thing.is_leaf:  # As weight norm leaves, and deepcopy would refuse.
             memo[id(thing)] = thing.detach().clone()
-    bound = [thing for thing in owned.values() if isinstance(thing, FunctionType) and _refers_to(thing, owned)]
+    functions = [thing for thing in owned.values() if isinstance(thing, FunctionType)]
+    outside = (value for each in functions for value in _named(each) if id(value) not in owned)
+    holders = {id(value): value for value in outside if id(value) not in memo and _holds_a_part(value, owned)}
+    owned |= holders
+    bound = [function for function in functions if _refers_to(function, owned)]
     for function in bound:
         memo[id(function)] = _unbound(function, owned)
     made = copy.deepcopy(module, memo)
+    for holder in holders.values():
+        memo[id(holder)] = _holding_copies(holder, memo)
     for function in bound:
         _bind(memo[id(function)], function, memo)
+    return made
+
+
+def _named_by_classes(module: nn.Module) -> Memo:
+    """The objects that the parts' methods find in global or enclosed variables, such as a hook that keeps an output."""
+    classes = {kind for part in module.modules() for kind in type(part).__mro__}
+    waiting = [value for kind in classes for name, value in vars(kind).items() if name != "__init__"]
+    found: Memo = {}
+    while waiting:
+        if isinstance(function := waiting.pop(), FunctionType | staticmethod | classmethod):
+            function = inspect.unwrap(function)  # type: ignore[arg-type]
+        if isinstance(function, FunctionType) and not _is_library_code(function):
+            new = {id(value): value for value in _named(function) if id(value) not in found}
+            found |= new
+            waiting += new.values()
+    return {key: value for key, value in found.items() if _is_plain_object(value)}
+
+
+def _is_library_code(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith(("torch.", "smoothcert."))
+
+
+def _is_plain_object(value: Any) -> bool:
+    return not isinstance(value, nn.Module | Tensor | FunctionType | ModuleType | type)
+
+
+def _entries(holder: Any) -> Any:
+    """The list or dict in which an object keeps its values."""
+    return holder if isinstance(holder, list | dict) else getattr(holder, "__dict__", {})
+
+
+def _places(entries: Any) -> list[Any]:
+    return list(range(len(entries)) if isinstance(entries, list) else entries)
+
+
+def _holds_a_part(value: Any, owned: Memo) -> bool:
+    """Whether this is a way to the module from outside it, such as a dict of models or a trainer."""
+    entries = _entries(value) if _is_plain_object(value) else {}
+    return any(isinstance(entries[place], nn.Module) and id(entries[place]) in owned for place in _places(entries))
+
+
+def _holding_copies(holder: Any, memo: Memo) -> Any:
+    made = copy.copy(holder)
+    if (entries := _entries(made)) is _entries(holder):  # It shares its values with its copies: leave them alone.
+        return holder
+    for place in _places(entries):
+        entries[place] = memo.get(id(entries[place]), entries[place])
     return made
 
 
@@ -65,6 +119,10 @@ def _held(cell: CellType) -> Any:
 def _enclosed(function: FunctionType) -> list[Any]:
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     return [*map(_held, function.__closure__ or ()), *defaults]
+
+
+def _named(function: FunctionType) -> list[Any]:
+    return [*_enclosed(function), *map(function.__globals__.get, function.__code__.co_names)]
 
 
 def _owned_globals(function: FunctionType, owned: Memo) -> list[str]:

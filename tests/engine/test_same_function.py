@@ -1,6 +1,7 @@
 """The engine runs the user's function: on every thread, through every rewrite, and for the whole of a job."""
 
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,6 +108,42 @@ def test_a_copys_hooks_and_lambdas_refer_to_the_copy():
     assert torch.equal(found, module(x))
     copy.head.bias.data[0] = 7
     assert copy.scaled(1) == 7 != module.scaled(1)
+
+
+class Saver:
+    def __call__(self, _, __, out):
+        self.out = out
+
+
+SAVER = Saver()
+
+
+@pytest.mark.parametrize("way", ["global object", "dict", "list", "trainer"])
+def test_a_value_left_by_an_earlier_call_is_not_certified(two_threads, way):
+    """The hook and `forward` meet outside the module. A copy that parts them goes on with the last call's value."""
+
+    class Hooked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = nn.Identity()
+
+        @torch.no_grad()
+        def forward(self, x):
+            return 0.1 * self.first(x) + (SAVER.out if way == "global object" else self.out)
+
+    module, x = Hooked(), torch.eye(2)
+    named, listed, trainer = {"model": module}, [module], SimpleNamespace(model=module)
+    hooks = {
+        "global object": SAVER,
+        "dict": lambda _, __, out: setattr(named["model"], "out", out),
+        "list": lambda _, __, out: setattr(listed[0], "out", out),
+        "trainer": lambda _, __, out: setattr(trainer.model, "out", out),
+    }
+    module.first.register_forward_hook(hooks[way])
+    module(x[:1])
+    rows = smoothcert.certify(module, x, sigma=0.5, n=200, seed=0, device="cpu").rows
+    assert [row.prediction for row in rows] == [0, 1]
+    assert named["model"] is listed[0] is trainer.model is module
 
 
 class Steep(nn.Module):
