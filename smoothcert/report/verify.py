@@ -9,7 +9,7 @@ from smoothcert.errors import InputError
 from smoothcert.report.certificates import Certificates, certificates_in
 from smoothcert.report.certification import certification
 from smoothcert.report.hashes import path_hash
-from smoothcert.schemas.certify import CertifyRequest, CertifyRow
+from smoothcert.schemas.certify import CertifyRequest, CertifyResult, CertifyRow
 from smoothcert.schemas.gate import Verification
 from smoothcert.schemas.predict import PredictRequest, PredictRow
 from smoothcert.schemas.saved import SavedJob
@@ -33,7 +33,7 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
     checked: list[str] = []
     not_checked: list[str] = []
     problems: list[str] = []
-    on_grid = any(found.figures.stopping.allowance for found in sets)
+    on_grid = any(_claims_a_grid(found) for found in sets)
     for found in sets:
         place = f"At sigma {found.request.sigma:g}: " if len(sets) > 1 else ""
         problems += [place + problem for problem in _certificate_problems(found, on_grid)]
@@ -72,6 +72,12 @@ def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
         problem_count=len(problems),
         problems=problems[:_PROBLEMS_SHOWN],
     )
+
+
+def _claims_a_grid(found: Certificates) -> bool:
+    """Either mark is enough, so that a result cannot keep its grid and drop the allowance."""
+    figures = cast("CertifyResult", found.figures)  # Every kind that certifies records its engine.
+    return bool(figures.stopping.allowance or figures.engine.grid_step)
 
 
 def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:

@@ -142,3 +142,12 @@ def test_a_smaller_allowance_is_rejected():
 
     assert not any("real arithmetic" in line for line in verify(saved()).not_checked)
     assert "stopping.allowance is" in edited(saved(), shrink).problems[0]
+
+
+@pytest.mark.parametrize("name", ["fixed", "radii", "tolerance", "smoothing_bound"])
+def test_a_grid_without_an_allowance_is_rejected(name):
+    def claim_a_grid(document):
+        document["result"]["engine"]["grid_step"] = 2.0**-16
+
+    job = SavedJob.read(Path(__file__).parents[1] / "reference" / "saved-format-1" / f"{name}.json")
+    assert not edited(job, claim_a_grid).verified
