@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.engine.checks import agrees, varied
-from smoothcert.models.feeding import bare_module
+from smoothcert.models.feeding import bare_module, moves_channels
+from smoothcert.models.layers import ChannelsLast
 from smoothcert.models.load import from_module, load_network
 from smoothcert.models.network import Network, Normalization, Role
 from smoothcert.models.options import LoadOptions
@@ -42,14 +43,20 @@ def export_module(module: nn.Module, example: Batch, role: Role = "classifier") 
 
 
 def export_network(
-    network: Network, shape: Shape, *, recorded: bool = True, single: bool = False, limits: Limits | None = None
+    network: Network,
+    shape: Shape,
+    *,
+    recorded: bool = True,
+    single: bool = False,
+    ordered: bool = True,
+    limits: Limits | None = None,
 ) -> bytes:
     """The network's module for inputs given in `shape`, once the file has been read back and found to agree with it.
 
     The normaliser and a lone score's threshold stay outside, as options of the upload. The file holds no line or
-    path of the module's source. `recorded` and `single` are as for `bare_module`.
+    path of the module's source. `recorded`, `single` and `ordered` are as for `bare_module`.
     """
-    module, shape = _bare(network, shape, recorded=recorded, single=single)
+    module, shape = _bare(network, shape, recorded=recorded, single=single, ordered=ordered)
     data = _recorded(module, shape, network.architecture)
     with TemporaryDirectory(prefix="smoothcert-") as folder:
         (path := Path(folder, "model.pt2")).write_bytes(data)
@@ -69,16 +76,20 @@ def export_network(
     return data
 
 
-def made_shape(generator: Network) -> Shape:
-    """Of one image that the generator gives."""
-    latent = generator.input_shape or ()
+def made_shape(generator: Network) -> tuple[Shape, bool]:
+    """Of one image that the generator gives, channels first, and whether it makes them in that order."""
+    function = generator.function(latent := generator.input_shape or ())
     with torch.no_grad():
-        return tuple(generator.function(latent)(trial_inputs(latent, 2)).shape[1:])
+        return tuple(function(trial_inputs(latent, 2)).shape[1:]), not moves_channels(function)
 
 
 def _bare(network: Network, shape: Shape, **form: bool) -> tuple[nn.Module, Shape]:
     network = replace(network, normalization=Normalization())
-    return (network.function(shape), shape) if network.role == "generator" else bare_module(network, shape, **form)
+    if network.role != "generator":
+        return bare_module(network, shape, **form)
+    function = network.function(shape)
+    # A service must see the layout in which the images are made, to ask about a classifier that takes both.
+    return (nn.Sequential(function, ChannelsLast()).eval() if moves_channels(function) else function), shape
 
 
 def _recorded(module: nn.Module, shape: Shape, name: str) -> bytes:

@@ -1,13 +1,11 @@
 """The form in which a model gets a user's inputs: as they were given, if it works on that."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from smoothcert.errors import Reading, UnstatedError
-from smoothcert.models.engine.threads import PerThread
 from smoothcert.models.layers import ChannelsFirst
 from smoothcert.models.network import Network
 from smoothcert.models.probing import MisfitError, single_output, trial_inputs
@@ -81,13 +79,12 @@ def unknown_layout(network: Network, doubt: str) -> UnstatedError:
     )
 
 
-def check_generated(network: Network, generator: Callable[[Tensor], Tensor], shape: Shape) -> None:
+def check_generated(network: Network, generator: nn.Module, shape: Shape) -> None:
     """Ask for the layout of a classifier that would also take a generator's images channels last, as they are made.
 
-    `generator` gives them in `shape`, with the channels first. If its layers cannot be seen, it may have moved them.
+    `generator` gives them in `shape`, with the channels first.
     """
-    moved = not isinstance(generator, PerThread) or moves_channels(generator.module)
-    if network.layout is None and has_colours(shape) and moved:
+    if network.layout is None and has_colours(shape) and moves_channels(generator):
         taken = {feed.layout for feed in network.feeds(shape, shape) if takes(network, shape, feed)}
         if len(taken) > 1:
             raise unknown_layout(network, "works on both layouts, and the generator may make images channels last")

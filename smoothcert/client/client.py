@@ -183,11 +183,12 @@ class Client:
             from smoothcert.models.export import made_shape
 
             source, options = _model_and_options(generator.source, generator.options | {"role": "generator"})
-            return Given(made_shape(network_of(source, options, self.limits())))
+            shape, ordered = made_shape(network_of(source, options, self.limits()))
+            return Given(shape, ordered=ordered)
         if info is None or info.shape is None:
             return None
         recorded = info.given_shape is not None or info.format == "images"
-        return Given(tuple(info.given_shape or info.shape), recorded, info.single)
+        return Given(tuple(info.given_shape or info.shape), recorded, info.single, info.format != "images")
 
     def certify(
         self, model: Any, x: Any, y: Any = None, *, sigma: float, **fields: Any

@@ -25,6 +25,8 @@ class Given(NamedTuple):
     """False if that order is no longer known."""
     single: bool = False
     """Whether a whole array was taken for one image."""
+    ordered: bool = True
+    """False if the order of axes is ours, as for image files."""
 
 
 def given_like(example: Any) -> Given:
