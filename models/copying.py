@@ -3,8 +3,9 @@
 import copy
 import gc
 import inspect
+import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +16,9 @@ from smoothcert.models.refusals import first_line
 
 Memo = dict[int, Any]
 """As for `copy.deepcopy`: by an object's id, what stands for it in the copy."""
+
+_given: weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]] = weakref.WeakKeyDictionary()
+"""By each copy that `movable_copy` made, the module that it is a copy of."""
 
 
 def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
@@ -158,6 +162,7 @@ def _bind(made: FunctionType, function: FunctionType, memo: Memo) -> None:
 
 def movable_copy(module: nn.Module) -> nn.Module:
     """Tensors that are plain attributes, as a normaliser's often are, become buffers, and so follow the device."""
+    given = weakref.ref(module)
     try:
         module = deep_copy(module)
     except (TypeError, RuntimeError) as error:
@@ -167,4 +172,32 @@ def movable_copy(module: nn.Module) -> nn.Module:
     for part in module.modules():
         for name in [name for name, value in vars(part).items() if isinstance(value, Tensor)]:
             part.register_buffer(name, vars(part).pop(name).detach(), persistent=False)
+    _given[module] = given
     return module
+
+
+@contextmanager
+def apart_from_its_source(module: nn.Module) -> Iterator[None]:
+    """Around a trial run of what `movable_copy` made. Raises InputError if the run changed the caller's own module.
+
+    A hook then reaches that module by a way that `deep_copy` does not follow, and the copy is left with stale values.
+    """
+    source = _given[module]() if module in _given else None
+    before = [] if source is None else list(_state(source))
+    yield
+    after = [] if source is None else list(_state(source))
+    if [(id(value), mark) for value, mark in before] != [(id(value), mark) for value, mark in after]:
+        raise InputError(
+            "A copy of the module changes the module itself when it runs, so the copy would compute something else. "
+            "A hook or a function in it reaches the module through a global variable: keep that value on self.",
+            field="model",
+        )
+
+
+def _state(module: nn.Module) -> Iterator[tuple[Any, int]]:
+    """All that a copy has its own of, with each tensor's count of writes and each container's length."""
+    for thing in _contents(module, _named_by_classes(module)):
+        if isinstance(thing, Tensor):
+            yield thing, 0 if thing.is_inference() else thing._version
+        elif isinstance(thing, list | dict):
+            yield thing, len(thing)

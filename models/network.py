@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.models.copying import apart_from_its_source
 from smoothcert.models.layers import Denormalize, Normalize, Reshape, Threshold
 from smoothcert.models.probing import MisfitError, gives_probability, score_count, single_output
 from smoothcert.models.shapes import (
@@ -206,7 +207,8 @@ class Network:
             raise MisfitError(_mismatch(shape, wanted))
         if self.admits is not None and not self.admits(wanted):
             raise MisfitError("it was exported for other sizes")
-        model, output = single_output(self.module, wanted)
+        with apart_from_its_source(self.module):
+            model, output = single_output(self.module, wanted)
         if self.role == "generator":
             made = canonical(output)
             after = [*known_way(output, made), *self.normalization.layers(Denormalize, made)]

@@ -73,8 +73,17 @@ class TunedModel:
         self._eager = next(self._checked(*rewrites), None) or self._unchanged()
         self.narrowed = self._narrow() if self._traces_truly else None
         self._compiled: dict[int, Form | None] = {}
-        as_given = self._for_threads(restore_originals(light_copy(self._function)))
-        self.audit = Audit(partial(in_company, partial(in_order, as_given)), self._dtype, self._typical)
+        as_given = partial(in_order, self._for_threads(restore_originals(light_copy(self._function))))
+        self._audits = [Audit(partial(in_company, each), self._dtype, self._typical) for each in (as_given, self.plain)]
+
+    def audit(self, x: torch.Tensor, scores: torch.Tensor) -> int | None:
+        """The first row of the batch `x` whose `scores` are not those of the model as it was given, if there is one."""
+        as_given, plain = self._audits
+        if self.device.type == "cpu":
+            return as_given(x, scores)
+        # An uploaded graph runs as given only on the CPU, which a GPU would wait for. So that gets two rows.
+        wrong = as_given(x[:2], scores[:2])
+        return plain(x, scores) if wrong is None else wrong
 
     def _examine(self, probe: torch.Tensor) -> None:
         """Refuse a model that is no function of its input, and find what rewrites must give and may assume.

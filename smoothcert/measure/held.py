@@ -45,7 +45,14 @@ class HeldDraws:
             if (row := audit(x[first : first + size], scores[first : first + size])) is not None:
                 wrong.append(inputs[first + row])
 
-        run_in_lanes(run, range(0, len(x), size), x.device)
+        while True:
+            try:
+                run_in_lanes(run, range(0, len(x), size), x.device)
+                break
+            except torch.OutOfMemoryError as error:
+                if size <= 2:  # Not an OutOfMemoryError, which the voter would answer by going on without these draws.
+                    raise MemoryError("The device has no room to run the plain model on two inputs.") from error
+            size = self._batch = max(size // 2, 2)
         if wrong:
             raise InputError(
                 f"On a noisy copy of input {min(wrong)}, the scores that were counted differ from those of the model "

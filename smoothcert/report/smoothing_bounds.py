@@ -19,6 +19,7 @@ from smoothcert.schemas.smoothing_query import (
 from smoothcert.theory.ceilings import CEILINGS, evaluate, hayes_divergence
 from smoothcert.theory.confidence import draws_needed, lower_bound
 from smoothcert.theory.noise import Noise, make_noise
+from smoothcert.theory.noise.grid import rounding_allowance
 
 _FORMULAS = CEILINGS | {"hayes_divergence": hayes_divergence}
 _NO_MAJORITY = "This vote rate is not above 1/2, so by itself it certifies nothing."
@@ -88,16 +89,17 @@ def mean_gap(rows: Sequence[CertifyRow], at_p_lower: Sequence[CeilingsAt]) -> Me
 
 def _requirement(query: SmoothingQuery, radius: float, noise: Noise) -> Requirement:
     needed = noise.rate_for(radius, query.order)
-    draws = draws_needed(p=needed, alpha=query.alpha) if needed < 1 else None
-    draws_at_p = _draws_at(query.p, needed, query.alpha) if query.p is not None and query.p > needed else None
-    reach = float(noise.radii(query.alpha ** (1 / _DEFAULT_DRAWS), query.order))
+    shown = needed + rounding_allowance(noise)  # What a job's counts must show.
+    draws = draws_needed(p=shown, alpha=query.alpha) if shown < 1 else None
+    draws_at_p = _draws_at(query.p, shown, query.alpha) if query.p is not None and query.p > shown else None
+    reach = float(noise.radii(query.alpha ** (1 / _DEFAULT_DRAWS) - rounding_allowance(noise), query.order))
     way_out = f"With n = {_DEFAULT_DRAWS:,} it needs a σ above {number(query.sigma * radius / reach, UP)}."
     needs = (
         f"a vote rate of {number(needed, UP)}" if needed < 0.999 else f"a miss rate under {number(1 - needed, DOWN)}"
     )
     reachable = False
     if draws is None:
-        most = float(noise.radii(math.nextafter(1, 0), query.order))
+        most = float(noise.radii(1 - rounding_allowance(noise), query.order))
         words = f"Out of reach: no vote rate that draws can show certifies more than {number(most, UP)} here. {way_out}"
     elif draws > _MOST_DRAWS:
         words = f"Out of reach: it needs {needs} and {draws:,} draws, past the largest n, {_MOST_DRAWS:,}. {way_out}"

@@ -25,6 +25,8 @@ class SavedJob(Record):
     @classmethod
     def _of_the_results_kind(cls, rows: Any, info: ValidationInfo) -> Any:
         kind = KINDS.get(info.data["result"].kind) if "result" in info.data else None
+        if kind:  # A row is written by its own class, whose deferred build some versions of Pydantic do not start.
+            kind.row.model_rebuild()
         return TypeAdapter(list[kind.row]).validate_python(rows) if kind else rows  # type: ignore[name-defined]
 
     @property

@@ -4,10 +4,11 @@ import httpx2
 import pytest
 from scipy import stats
 
+from smoothcert.errors import InputError
 from smoothcert.report.smoothing_bounds import answer, ceilings_at
 from smoothcert.schemas.smoothing_query import SmoothingQuery
-from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import make_noise
+from smoothcert.theory.stopping import check_request
 
 
 def ask(**fields):
@@ -87,7 +88,11 @@ def test_the_inverse_names_the_least_draws():
     assert found.wanted.reachable
     assert found.wanted.p_needed == pytest.approx(stats.norm.cdf(3))
     n = found.wanted.draws_needed
-    assert lower_bound(votes=n, draws=n, alpha=0.001) >= found.wanted.p_needed > 0.001 ** (1 / (n - 1))
+    job = {"noise": "gaussian", "sigma": 1, "exponent": None, "dimension": 3072, "norm": "l2"}
+    check_request(n=n, alpha=0.001, radii=[3], **job)
+    with pytest.raises(InputError, match=f"at least {n};"):
+        check_request(n=n - 1, alpha=0.001, radii=[3], **job)
+    assert n == pytest.approx(math.log(0.001) / stats.norm.logcdf(3), rel=1e-3)
 
 
 def test_the_draws_at_a_vote_rate_succeed_half_of_the_time():
@@ -101,7 +106,7 @@ def test_the_draws_at_a_vote_rate_succeed_half_of_the_time():
     ("fields", "words"),
     [
         ({"radius": 2, "noise": "cube", "norm": "l1"}, "more than 1.733"),
-        ({"radius": 6}, "past the largest n"),
+        ({"radius": 5.05}, "past the largest n"),
         ({"radius": 100}, "σ above 26.2"),
         ({"radius": 1e300, "sigma": 1e-9}, "no vote rate"),
         ({"radius": 2, "p": 0.9}, "not more draws"),

@@ -357,3 +357,34 @@ def test_the_audit_gets_the_very_draws_that_were_counted(device):
     Voter(doubling_its_input, (2,), 2, streams, 100, audit=audit).count([Span(x, Phase.ESTIMATE, 3, 10, 2000)])
     streams.add(x.to(device), (Phase.ESTIMATE, 3), 0, out=(every := torch.empty(2000, 2, device=device)))
     assert sorted(torch.cat(audited).tolist()) == sorted(every[AUDIT_EVERY::AUDIT_EVERY].tolist())
+
+
+@pytest.mark.parametrize("write", [setattr, lambda module, _, out: module.kept.copy_(out[:1])])
+def test_a_hook_that_reaches_the_callers_module_by_any_way_is_refused(write):
+    class Adding(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.kept = nn.Identity(), torch.tensor([[1.0, 0]])
+
+        def forward(self, x):
+            return 0.1 * self.first(x) + self.kept
+
+    runs = {"today": {"model": Adding()}}
+    runs["today"]["model"].first.register_forward_hook(
+        lambda _, __, out: (write(runs["today"]["model"], "kept", out), None)[1]
+    )
+    with pytest.raises(InputError, match="changes the module itself"):
+        smoothcert.certify(runs["today"]["model"], torch.eye(2), sigma=0.5, n=100)
+
+
+def test_an_audit_that_runs_out_of_memory_drops_no_draw():
+    audited = []
+
+    def audit(x, scores):
+        if len(x) > 4:
+            raise torch.OutOfMemoryError
+        audited.extend(x.tolist())
+
+    streams, draws = Streams(make_noise("gaussian", sigma=1, dimension=2), 0, CPU), 40 * AUDIT_EVERY
+    Voter(torch.clone, (2,), 2, streams, 64, audit=audit).count([Span(torch.zeros(2), Phase.ESTIMATE, 0, 0, draws)])
+    assert len(set(map(tuple, audited))) == 40
