@@ -1,0 +1,44 @@
+"""The interfaces and the seeded rows are those on record. `tests/support/goldens.py` says how to record new ones."""
+
+import json
+import pkgutil
+
+import pytest
+
+from tests.support import goldens
+
+# Every Python name that a released manual shows.
+DOCUMENTED = """
+    Client InputError SmoothcertError certify predict run repeat client.ServiceError
+    errors.InputError errors.LimitError errors.NotFoundError errors.ConflictError errors.UnstatedError
+    measure.sector.SectorClassifier theory.ceilings.worst_sector theory.noise.make_noise
+    models.load.LoadOptions models.load.load_network models.load.from_module models.user_class.UserModel
+    report.compose.build report.exports.export report.diagnosis.diagnose
+"""
+
+
+def recorded(name):
+    return (goldens.FOLDER / name).read_text(encoding="utf-8")
+
+
+def test_the_openapi_document():
+    assert json.loads(goldens.openapi()) == json.loads(recorded("openapi.json"))
+
+
+def test_every_help():
+    assert goldens.helps() == recorded("help.txt")
+
+
+def test_seeded_rows_of_every_kind():
+    """Counts are equal. Another processor may round a search or a loss otherwise."""
+    due = [json.loads(line, parse_float=near) for line in recorded("rows.jsonl").splitlines()]
+    assert [json.loads(line) for line in goldens.rows().splitlines()] == due
+
+
+def near(text):
+    return pytest.approx(float(text), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", DOCUMENTED.split())
+def test_a_documented_name_is_where_the_manual_says(name):
+    assert callable(pkgutil.resolve_name(f"smoothcert.{name}"))
