@@ -7,9 +7,9 @@ from fastapi import Depends, Header, Request
 from pydantic import Field
 
 from smoothcert.errors import ConflictError
+from smoothcert.jobs.status import Job
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas import base
-from smoothcert.schemas.jobs import Job
-from smoothcert.schemas.saved import SavedJob
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 

@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kinds import KINDS
 from smoothcert.schemas.faults import field_errors, sentence
-from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.problems import Problem
 from smoothcert.store.failures import EXPECTED, out_of_space, problem_for
 

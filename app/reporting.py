@@ -11,8 +11,8 @@ from anyio import CapacityLimiter, to_process
 
 from smoothcert.errors import ConflictError, NotFoundError
 from smoothcert.report.sources import JobSource
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.report import Log, LogText, ReportRequest
-from smoothcert.schemas.saved import SavedJob
 from smoothcert.store.facade import Store
 from smoothcert.store.settings import Settings
 
@@ -51,7 +51,7 @@ def _file(store: Store, owner: str, id: str, name: str) -> bytes | None:
 
 def _log(log: LogText) -> Log:
     from smoothcert.datasets.entry import Entry
-    from smoothcert.datasets.logs import read_log
+    from smoothcert.results.logs import read_log
 
     data = log.text.encode()
     return read_log(Entry(log.name, len(data), partial(io.BytesIO, data)))

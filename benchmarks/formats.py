@@ -12,12 +12,12 @@ import torch
 
 from benchmarks.harness import Table
 from benchmarks.zoo import calibrated
-from smoothcert.measure.streams import Streams
-from smoothcert.measure.tuning import draws_per_second
+from smoothcert.engine.engine import Engine
+from smoothcert.engine.streams import Streams
+from smoothcert.engine.tuning import draws_per_second
 from smoothcert.models.load import load_network
 from smoothcert.models.save import to_safetensors
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker.engine import Engine
 from tests.support.model_zoo import save_onnx, save_pt2
 
 MODELS = {"lenet": (1, 28, 28), "cifar_resnet20": (3, 32, 32), "resnet18": (3, 224, 224)}

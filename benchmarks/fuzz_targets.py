@@ -69,8 +69,8 @@ def file_names(data, folder):
 def log(data, folder):
     """What is accepted must also make a report's tables."""
     from smoothcert.datasets.entry import Entry
-    from smoothcert.datasets.logs import read_log
     from smoothcert.report.compose import build
+    from smoothcert.results.logs import read_log
 
     for table in build([read_log(Entry("log", len(data), lambda: io.BytesIO(data)))]).tables.values():
         table.texts()
@@ -175,7 +175,7 @@ TARGETS = {
     ),
     "tensors": Target(dataset, formats("safetensors", "pt", "pt legacy tuple", "pt pairs")),
     "image": Target(dataset, pictures),
-    "log": Target(log, lambda: LOGS, "smoothcert.datasets.logs"),
+    "log": Target(log, lambda: LOGS, "smoothcert.results.logs"),
     "checkpoint": Target(model, lambda: [checkpoint(), checkpoint(_use_new_zipfile_serialization=False)], MODELS),
     "checkpoint-pickle": member_of(checkpoint, "data.pkl"),
     "pt2": Target(model, lambda: [exported()], MODELS),

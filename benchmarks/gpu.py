@@ -11,11 +11,11 @@ import torch
 from benchmarks.baselines import best_plain_rate, flops_per_draw, peak_flops
 from benchmarks.harness import Table, timed
 from benchmarks.zoo import VisionTransformer, calibrated
-from smoothcert.measure.streams import Streams
-from smoothcert.measure.tallies import Certifying, Tally, sample
+from smoothcert.engine.engine import Engine
+from smoothcert.engine.sampler import Certifying, Tally, sample
+from smoothcert.engine.streams import Streams
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import make_rule
-from smoothcert.worker.engine import Engine
 
 MODELS = {
     "cifar_resnet110": ((3, 32, 32), 10, [250, 500, 1000, 2000, 4000]),

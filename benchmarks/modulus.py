@@ -10,8 +10,8 @@ import torch
 import smoothcert
 from benchmarks.harness import Table, real, timed
 from smoothcert import demo
+from smoothcert.jobs.searching import generator_for
 from smoothcert.models.load import LoadOptions, load_network
-from smoothcert.worker.searching import generator_for
 
 SAMPLES, RADII, SEED = 100, (0.2, 0.5, 1.5), 0
 # The generator's file, and the least ratio of mean suprema.

@@ -1,7 +1,7 @@
 """This checkout's draws per second over those of another commit: `python -m benchmarks.revision COMMIT [MODEL...]`.
 
-Each side is a process of its own with a warm model, and they take turns at the same job through the library. Both get one
-batch size, since two measurements of it can differ by more than two commits do.
+Each side is a process of its own with a warm model, and they take turns at the same job through the library. Both get
+one batch size, since two measurements of it can differ by more than two commits do.
 """
 
 import os

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Table, real, timed
-from smoothcert.schemas.certify import CertifyRequest
+from smoothcert.jobs.certify.schema import CertifyRequest
+from smoothcert.jobs.context import TURN_SECONDS
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
-from smoothcert.worker.context import TURN_SECONDS
 from tests.support.cluster import OWNER, journal, running_cluster
 from tests.support.service import eventually
 from tests.support.sleeper import Sleep

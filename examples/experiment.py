@@ -13,9 +13,9 @@ from typing import Any
 import click
 from matplotlib.figure import Figure
 
-from smoothcert.cli.service import run_service
 from smoothcert.client import Client, Finished
 from smoothcert.errors import SmoothcertError
+from smoothcert.worker.service import run_service
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from PIL import Image
 
 from examples.experiment import Experiment, script
 from smoothcert.client import Finished
-from smoothcert.schemas.attack import AttackResult, AttackRow, Distance
-from smoothcert.schemas.generator_bound import GeneratorBoundResult
+from smoothcert.jobs.attack.schema import AttackResult, AttackRow, Distance
+from smoothcert.jobs.generator_bound.schema import GeneratorBoundResult
 
 DISTANCES: dict[Distance, str] = {"latent": "r_Z", "in_distribution": "r_in", "unconstrained": "r_unc"}
 PAIRS = 6

@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from examples.experiment import Experiment, script
+from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRow
+from smoothcert.jobs.sweep.schema import SweepResult
 from smoothcert.measure.sector import SectorClassifier
-from smoothcert.schemas.smoothing_bound import SmoothingBoundRow
 from smoothcert.schemas.smoothing_query import CeilingsAt
-from smoothcert.schemas.sweep import SweepResult
 from smoothcert.theory.ceilings import worst_sector
 from smoothcert.theory.noise import make_noise
 

@@ -1,1 +1,1 @@
-"""Architectures, loaders that never execute an upload, and the tuned forward pass."""
+"""Architectures, and loaders that never execute an upload."""

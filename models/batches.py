@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError
-from smoothcert.models.engine.checks import agrees, varied
+from smoothcert.models.checks import agrees, varied
 from smoothcert.models.originals import Original
 from smoothcert.models.probing import trial_inputs
 from smoothcert.models.refusals import mixes_batch

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
-from smoothcert.models.engine.checks import agrees, varied
+from smoothcert.models.checks import agrees, varied
 from smoothcert.models.feeding import bare_module, moves_channels
 from smoothcert.models.layers import ChannelsLast
 from smoothcert.models.load import from_module, load_network

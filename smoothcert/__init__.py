@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from smoothcert.errors import InputError, SmoothcertError
 
 if TYPE_CHECKING:
+    from smoothcert.api import certify, predict, repeat, run
     from smoothcert.client import Client
-    from smoothcert.library import certify, predict, repeat, run
 
 __version__ = "0.1.0"
 __all__ = ["Client", "InputError", "SmoothcertError", "certify", "predict", "repeat", "run"]
 
 # Imported on first use, so that the client starts without torch and the engine without Pydantic.
-_HOMES = {"Client": "client", "certify": "library", "predict": "library", "repeat": "library", "run": "library"}
+_HOMES = {"Client": "client", "certify": "api", "predict": "api", "repeat": "api", "run": "api"}
 
 
 def __getattr__(name: str) -> object:

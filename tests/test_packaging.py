@@ -1,4 +1,4 @@
-"""The package list is written by hand, so the built wheel is compared with the tracked files."""
+"""Three of the packages are reached through links, so the built wheel is compared with the tracked files."""
 
 import shutil
 import subprocess

@@ -1,1 +1,1 @@
-"""The queue consumer, its compute process and the job kinds."""
+"""The queue's consumers: the supervisor, its compute process, and the service that `serve` runs."""

@@ -19,8 +19,8 @@ import psutil
 from smoothcert.errors import LimitError, SmoothcertError
 from smoothcert.store.failures import CrashError, problem_for
 from smoothcert.store.settings import Settings
+from smoothcert.worker.child_process import Tethered, python
 from smoothcert.worker.messages import Hello, Order, Reply, Setback, Setup
-from smoothcert.worker.tether import Tethered, python
 
 COMPUTE = tuple(python("smoothcert.worker.compute"))
 HURRY = signal.SIGUSR1

@@ -15,18 +15,18 @@ from pathlib import Path
 import torch
 
 from smoothcert.errors import SmoothcertError
+from smoothcert.jobs import runner
+from smoothcert.jobs.context import TURN_SECONDS, Context, best_device
+from smoothcert.jobs.stages import Plan
 from smoothcert.schemas.base import JobRequest
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError, out_of_space, problem_for
-from smoothcert.store.ledger import not_found
 from smoothcert.store.logs import configure_logging
+from smoothcert.store.records import not_found
 from smoothcert.store.settings import Settings
 from smoothcert.store.turns import INSPECT, PLAN, SUMMARY, Gain, Turn
-from smoothcert.worker import lifecycle
 from smoothcert.worker.child import CRASH_BLAME, HURRY
-from smoothcert.worker.context import TURN_SECONDS, Context, best_device
 from smoothcert.worker.inspection import convert_dataset, describe_model
-from smoothcert.worker.kind import Plan
 from smoothcert.worker.messages import Hello, Order, Reply, Setback, Setup, answer_orders
 from smoothcert.worker.stored import StoredResources, Warm
 
@@ -86,7 +86,7 @@ class Compute:
         return owner, self._store.jobs.request(owner, id)
 
     def _read_plan(self, id: str) -> Plan:
-        plan: Plan = lifecycle.kind_of(self._job(id)[1]).plan_type.model_validate_json(self._field(id, "plan"))
+        plan: Plan = runner.kind_of(self._job(id)[1]).plan_type.model_validate_json(self._field(id, "plan"))
         return plan
 
     def carry_out(self, order: Order) -> Reply:
@@ -119,14 +119,14 @@ class Compute:
         if turn.task == PLAN:
             for cited in request.citations():
                 self._store.jobs.inspected(owner, cited)
-            plan = lifecycle.plan_job(request, context)
+            plan = runner.plan_job(request, context)
             outline = plan.model_dump_json(include=set(Plan.model_fields))
             return Gain(plan=plan.model_dump_json(), outline=outline, tasks=plan.tasks)
         plan = self._plan(turn.id)
         if turn.task == SUMMARY:
             rows = list(self._store.jobs.all_rows(owner, turn.id))
-            return Gain(result=lifecycle.summarise_job(request, plan, rows, context).model_dump_json())
-        step = lifecycle.run_turn(request, plan, int(turn.task), json.loads(turn.state), context)
+            return Gain(result=runner.summarise_job(request, plan, rows, context).model_dump_json())
+        step = runner.run_turn(request, plan, int(turn.task), json.loads(turn.state), context)
         return Gain(
             rows={position: row.model_dump_json() for position, row in step.rows.items()},
             done=step.done,
@@ -161,7 +161,7 @@ def main() -> None:
     for number in (HURRY, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(compute.hurry, "raised", True))
     for kind in ("certify", "predict"):
-        import_module(f"smoothcert.worker.kinds.{kind}")
+        import_module(f"smoothcert.jobs.{kind}.run")
     gc.freeze()  # Or each full collection would walk all of torch, for a tenth of a second.
     answer_orders(compute.hello(), compute.carry_out)
 

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.problems import Problem
 from smoothcert.store.turns import Gain, Turn
-from smoothcert.worker.tether import HANDED
+from smoothcert.worker.child_process import HANDED
 
 
 class Setup(Record):

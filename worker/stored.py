@@ -11,15 +11,15 @@ from pathlib import Path
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.stored import open_dataset
 from smoothcert.errors import ConflictError
+from smoothcert.jobs.context import FinishedJob
 from smoothcert.models.network import Network
 from smoothcert.models.save import to_safetensors
 from smoothcert.schemas.base import Source
 from smoothcert.schemas.uploads import ModelOptions, ModelUpload
 from smoothcert.store.facade import Store
 from smoothcert.store.jobs import file_blob
-from smoothcert.store.ledger import key as redis_key
+from smoothcert.store.records import key as redis_key
 from smoothcert.store.turns import Turn, holds
-from smoothcert.worker.context import FinishedJob
 from smoothcert.worker.inspection import describe_model, read_model
 
 WARM_UPLOADS = 16

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from smoothcert.app.dependencies import JobDep, Owner, StoreDep
-from smoothcert.report.certificates import require_one_classifier
-from smoothcert.report.gate import gate, gate_unfinished
+from smoothcert.results.certificates import require_one_classifier
+from smoothcert.results.gate import gate, gate_unfinished
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.gate import GateAnswer, GateQuery
-from smoothcert.schemas.saved import SavedJob
 
 router = APIRouter(tags=["jobs"])
 

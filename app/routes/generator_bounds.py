@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from smoothcert.report.generator_bounds import generator_bounds
+from smoothcert.results.generator_bounds import generator_bounds
 from smoothcert.schemas.generator_query import GeneratorLimits, GeneratorQuery
 
 router = APIRouter(tags=["bounds"])

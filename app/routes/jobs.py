@@ -13,9 +13,9 @@ from fastapi.sse import EventSourceResponse
 from smoothcert import demo
 from smoothcert.app.dependencies import ChangesDep, JobDep, Owner, PageQuery, StoreDep, WaitSeconds
 from smoothcert.app.examples import JOB_EXAMPLES
-from smoothcert.schemas.certify import CertifyRequest
-from smoothcert.schemas.jobs import Job, JobSummary, Page
-from smoothcert.schemas.kinds import AnyRequest
+from smoothcert.jobs.certify.schema import CertifyRequest
+from smoothcert.jobs.kinds import AnyRequest
+from smoothcert.jobs.status import Job, JobSummary, Page
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
 from smoothcert.store.failures import EXPECTED
 from smoothcert.store.uploads import Uploads, UploadT

@@ -9,11 +9,11 @@ from fastapi.responses import StreamingResponse
 
 from smoothcert.app.dependencies import JobDep, Owner, PageQuery, SavedDep, StoreDep
 from smoothcert.app.downloads import attachment, binary_answer
-from smoothcert.report.tsv import log_lines
+from smoothcert.jobs.kinds import AnyRow
+from smoothcert.jobs.status import RowPage
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.tsv import log_lines
 from smoothcert.schemas.base import Request, Sigma
-from smoothcert.schemas.jobs import RowPage
-from smoothcert.schemas.kinds import AnyRow
-from smoothcert.schemas.saved import SavedJob
 
 router = APIRouter(tags=["jobs"])
 _TSV = "text/tab-separated-values"

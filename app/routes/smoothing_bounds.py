@@ -5,7 +5,7 @@ from typing import Annotated
 import scipy.interpolate  # noqa: F401  The ceilings import it on first use, which the first query should not wait for.
 from fastapi import APIRouter, Query
 
-from smoothcert.report.smoothing_bounds import answer
+from smoothcert.results.smoothing_bounds import answer
 from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
 
 router = APIRouter(tags=["bounds"])

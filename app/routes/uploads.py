@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from smoothcert.app.dependencies import ChangesDep, Owner, PageQuery, StoreDep, WaitSeconds
 from smoothcert.app.downloads import BINARY, attachment, binary_answer
-from smoothcert.schemas.jobs import Page
+from smoothcert.jobs.status import Page
 from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
 from smoothcert.store.uploads import Uploads, UploadT
 

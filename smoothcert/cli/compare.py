@@ -24,7 +24,7 @@ def command(first: str, second: str, as_json: bool, service: "Client | None", **
 
     FIRST and SECOND are saved results, or jobs' ids on the service. Each difference is SECOND less FIRST.
     """
-    from smoothcert.report.compare import compare
+    from smoothcert.results.compare import compare
 
     query = parse(CompareQuery, given_fields(values))
     found = compare(load_job(first, service), load_job(second, service), query)

@@ -15,8 +15,8 @@ from smoothcert.client import Client
 @service_options
 def command(outputs: Outputs, service: Client | None) -> None:
     """Certify a bundled Fashion-MNIST classifier: on the service at --url, or else on a temporary one."""
-    from smoothcert.cli.private_redis import redis_program
-    from smoothcert.cli.service import temporary_service
+    from smoothcert.worker.private_redis import redis_program
+    from smoothcert.worker.service import temporary_service
 
     fields = demo.certify_request(str(demo.CLASSIFIER), str(demo.IMAGES))
     kind = fields.pop("kind")

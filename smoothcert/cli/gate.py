@@ -29,7 +29,7 @@ def command(job: str, as_json: bool, service: "Client | None", **values: Any) ->
     if service and not Path(job).expanduser().exists():
         answer = service.jobs.gate(job, **query.model_dump())
     else:
-        from smoothcert.report.gate import gate
+        from smoothcert.results.gate import gate
 
         answer = gate(load_job(job, service), query)
     has_result = answer.function or answer.inputs

@@ -11,14 +11,13 @@ from pydantic import RootModel
 
 from smoothcert.cli.results import Outputs, deliver, remark
 from smoothcert.client.bars import bar
-from smoothcert.client.drafts import Cited, Draft, answered, draft, local_path, stored_id
-from smoothcert.client.own_class import with_class
 from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.inputs import Cited, Draft, answered, draft, local_path, stored_id, with_class
 from smoothcert.limits import Limits
 from smoothcert.schemas.faults import parse
 
 if TYPE_CHECKING:
-    from smoothcert.library import Outcome
+    from smoothcert.api import Outcome
 
 _LIMITS_PREFIX = "SMOOTHCERT_LIMITS__"
 
@@ -55,8 +54,8 @@ def _run(job: Draft, paths: dict[str, Path], device: str | None, progress: bool 
     with bar(job.request.kind, progress) as advance:  # torch takes seconds to import, so quick refusals come first.
         import torch
 
+        from smoothcert.api import run
         from smoothcert.datasets.options import DataOptions
-        from smoothcert.library import run
         from smoothcert.models.load import LoadOptions
 
         if device and device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():

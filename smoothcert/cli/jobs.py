@@ -10,7 +10,7 @@ from smoothcert.cli.results import Outputs, deliver, output_options
 from smoothcert.cli.stored import collection_group
 from smoothcert.cli.tables import show, show_list
 from smoothcert.client import Client, Finished
-from smoothcert.schemas.jobs import JobSummary
+from smoothcert.jobs.status import JobSummary
 
 
 def _line(job: JobSummary) -> dict[str, object]:

@@ -10,12 +10,12 @@ import click
 from redis import RedisError
 
 from smoothcert.cli.options import json_option
-from smoothcert.cli.service import default_data_dir, folder_store
 from smoothcert.cli.tables import show_list
 from smoothcert.errors import SmoothcertError
 from smoothcert.store.facade import Store
 from smoothcert.store.keys import LOCAL_OWNER, Keys
 from smoothcert.store.settings import Settings
+from smoothcert.worker.service import default_data_dir, folder_store
 
 data_dir_option = click.option(
     "--data-dir",

@@ -10,11 +10,11 @@ from smoothcert.cli.options import Output, service_options
 from smoothcert.cli.questions import JobQuestions, offering_flags, on_terminal
 from smoothcert.cli.results import Outputs, deliver, output_options, remark
 from smoothcert.cli.tables import show
-from smoothcert.client.drafts import citing_fields, options_schema, upload_options
-from smoothcert.report.tsv import log_header
+from smoothcert.inputs import citing_fields, options_schema, upload_options
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.status import Job
+from smoothcert.results.tsv import log_header
 from smoothcert.schemas.base import JobRequest
-from smoothcert.schemas.jobs import Job
-from smoothcert.schemas.kinds import KINDS
 
 if TYPE_CHECKING:
     from smoothcert.client import Client

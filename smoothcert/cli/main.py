@@ -47,7 +47,7 @@ class Commands(click.Group):
             gc.freeze()
 
     def _job_summaries(self) -> dict[str, str]:
-        from smoothcert.schemas.kinds import KINDS
+        from smoothcert.jobs.kinds import KINDS
 
         return {kind.replace("_", "-"): (schemas.request.__doc__ or "") for kind, schemas in KINDS.items()}
 
@@ -84,7 +84,7 @@ class Commands(click.Group):
 
 
 def _leave(error: BaseException, message: str, code: int) -> None:
-    from smoothcert.report.wording import printable
+    from smoothcert.results.wording import printable
 
     separator = "\n" if "\n" in message.strip() else " "  # A long message may end with code to paste.
     for line in separator.join([message, *getattr(error, "__notes__", [])]).split("\n"):

@@ -7,7 +7,7 @@ import click
 from smoothcert.cli.options import Output, service_required
 from smoothcert.cli.stored import upload_group
 from smoothcert.client import Client
-from smoothcert.client.own_class import LocalModelOptions
+from smoothcert.inputs import LocalModelOptions
 
 command = upload_group(
     "models",

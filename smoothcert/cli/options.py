@@ -12,7 +12,7 @@ from smoothcert.errors import InputError
 
 if TYPE_CHECKING:
     from smoothcert.client import Client
-    from smoothcert.schemas.saved import SavedJob
+    from smoothcert.results.saved import SavedJob
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -58,7 +58,7 @@ class Output(click.Path):
 
 def load_job(reference: str, service: "Client | None") -> "SavedJob":
     """A saved result's file, or a job's id on the service."""
-    from smoothcert.schemas.saved import SavedJob
+    from smoothcert.results.saved import SavedJob
 
     if (path := Path(reference).expanduser()).exists():
         return SavedJob.read(path)

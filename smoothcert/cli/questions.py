@@ -10,10 +10,10 @@ import click
 
 from smoothcert.cli.fields import flag_for
 from smoothcert.cli.results import remark
-from smoothcert.client.drafts import draft, options_schema, overlaid, upload_options
 from smoothcert.errors import InputError, Reading, UnstatedError
-from smoothcert.report.wording import printable
-from smoothcert.schemas.kinds import KINDS
+from smoothcert.inputs import draft, options_schema, overlaid, upload_options
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.results.wording import printable
 
 Words = Callable[[str | None, Mapping[str, Any]], list[str]]
 """From a request's field and a reading's options to the words that state them."""

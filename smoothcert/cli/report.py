@@ -94,7 +94,7 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
 
 def _open(source: str, name: str | None, short: str, files: Path | None, service: "Client | None") -> JobSource | Log:
     from smoothcert.datasets.entry import on_disk
-    from smoothcert.datasets.logs import read_log
+    from smoothcert.results.logs import read_log
 
     path = Path(source).expanduser()
     if path.exists() and not path.is_file():

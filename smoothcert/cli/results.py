@@ -11,11 +11,11 @@ import click
 from smoothcert.cli.options import Output, json_option
 from smoothcert.cli.tables import cell, describe, function_lines, table, wrapped
 from smoothcert.errors import SmoothcertError
-from smoothcert.report.wording import printable
+from smoothcert.jobs.predict.schema import PredictResult
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.wording import printable
 from smoothcert.schemas.base import Result
-from smoothcert.schemas.predict import PredictResult
 from smoothcert.schemas.preflight import DryRunResult
-from smoothcert.schemas.saved import SavedJob
 
 FIRST_ROWS = 20
 # Left to --json.
@@ -115,7 +115,7 @@ def _write(done: Done, outputs: Outputs) -> None:
     if outputs.save:
         done.saved().write(outputs.save)
     if outputs.tsv:
-        from smoothcert.report.tsv import log_lines
+        from smoothcert.results.tsv import log_lines
 
         request = done.result.provenance.request
         for sigma in request.get("sigmas") or [None]:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from smoothcert.cli.keeper import until_signalled
-from smoothcert.cli.service import default_data_dir, run_service
 from smoothcert.cli.worker import device_option, threads_option
 from smoothcert.store.logs import configure_logging
+from smoothcert.worker.restarter import until_signalled
+from smoothcert.worker.service import default_data_dir, run_service
 
 
 @click.command("serve")

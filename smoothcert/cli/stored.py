@@ -11,7 +11,7 @@ from smoothcert.cli.options import json_option, service_required
 from smoothcert.cli.questions import offering_confirmation, offering_flags, plain_flags
 from smoothcert.cli.tables import show, show_list
 from smoothcert.client import Client
-from smoothcert.client.own_class import CLASS_OPTIONS
+from smoothcert.inputs import CLASS_OPTIONS
 from smoothcert.schemas.uploads import UploadOptions
 
 _wait_option = click.option("--wait", is_flag=True, help="Until a worker has inspected it, and fail if it is invalid.")

@@ -10,9 +10,9 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
-from smoothcert.report.function import function_facts
-from smoothcert.report.rounding import figure
-from smoothcert.report.wording import printable
+from smoothcert.results.function import function_facts
+from smoothcert.results.rounding import figure
+from smoothcert.results.wording import printable
 from smoothcert.schemas.function import Function
 
 _INDENT = "  "

@@ -25,7 +25,7 @@ def command(result: str, files: tuple[Path, ...], as_json: bool, service: "Clien
     RESULT is a saved result, or a job's id on the service. FILES are any of the files and folders that it read.
     Exits with 3 if anything is wrong.
     """
-    from smoothcert.report.verify import verify
+    from smoothcert.results.verify import verify
 
     verification = verify(load_job(result, service), files)
     show(verification, as_json)

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import click
 from redis import AuthenticationError, RedisError
 
-from smoothcert.cli.keeper import Keeper, until_signalled
-from smoothcert.cli.service import start_workers, worker_devices
 from smoothcert.errors import SmoothcertError
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError
 from smoothcert.store.logs import configure_logging
 from smoothcert.store.settings import Settings
 from smoothcert.worker.child import COMPUTE
+from smoothcert.worker.restarter import Keeper, until_signalled
+from smoothcert.worker.service import start_workers, worker_devices
 from smoothcert.worker.supervisor import Supervisor
 
 log = logging.getLogger(__name__)

@@ -9,31 +9,30 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import RootModel
 
-from smoothcert.client.drafts import Cited, Draft, answered, draft, stored_id
 from smoothcert.client.finished import Finished
-from smoothcert.client.own_class import CLASS_OPTIONS, LocalModelOptions, with_class
 from smoothcert.client.packing import Given, given_like, network_of, pack_dataset, pack_model, pack_network
 from smoothcert.client.resources import Jobs, Models, Uploads, read_limits
 from smoothcert.client.transport import Transport
 from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.inputs import CLASS_OPTIONS, Cited, Draft, LocalModelOptions, answered, draft, stored_id, with_class
+from smoothcert.jobs.status import Job
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.generator_query import GeneratorLimits, GeneratorQuery
-from smoothcert.schemas.jobs import Job
 from smoothcert.schemas.operations import Readiness, WorkerInfo
 from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
 from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload
 
 if TYPE_CHECKING:
-    from smoothcert.schemas.attack import AttackResult, AttackRow
-    from smoothcert.schemas.certify import CertifyResult, CertifyRow
-    from smoothcert.schemas.generator_bound import GeneratorBoundResult, GeneratorBoundRow
-    from smoothcert.schemas.modulus import ModulusResult, ModulusRow
-    from smoothcert.schemas.predict import PredictResult, PredictRow
-    from smoothcert.schemas.smoothing_bound import SmoothingBoundResult, SmoothingBoundRow
-    from smoothcert.schemas.sweep import SweepResult, SweepRow
-    from smoothcert.schemas.train import TrainResult, TrainRow
+    from smoothcert.jobs.attack.schema import AttackResult, AttackRow
+    from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
+    from smoothcert.jobs.generator_bound.schema import GeneratorBoundResult, GeneratorBoundRow
+    from smoothcert.jobs.modulus.schema import ModulusResult, ModulusRow
+    from smoothcert.jobs.predict.schema import PredictResult, PredictRow
+    from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundResult, SmoothingBoundRow
+    from smoothcert.jobs.sweep.schema import SweepResult, SweepRow
+    from smoothcert.jobs.train.schema import TrainResult, TrainRow
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -7,9 +7,9 @@ from typing import Generic, TypeVar, cast
 from smoothcert.client.resources import Jobs
 from smoothcert.client.transport import error_for
 from smoothcert.errors import ConflictError
+from smoothcert.jobs.status import Job
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import Result, Row
-from smoothcert.schemas.jobs import Job
-from smoothcert.schemas.saved import SavedJob
 
 ResultT = TypeVar("ResultT", bound=Result, covariant=True)
 RowT = TypeVar("RowT", bound=Row)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from smoothcert.client.drafts import local_path
 from smoothcert.errors import InputError
+from smoothcert.inputs import local_path
 from smoothcert.limits import Limits
 from smoothcert.schemas.uploads import ModelOptions
 

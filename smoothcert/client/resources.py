@@ -17,13 +17,13 @@ from pydantic import BaseModel, RootModel
 from smoothcert.client.bars import bar, wanted
 from smoothcert.client.transport import LONG_POLL_SECONDS, ServiceError, Transport, error_for
 from smoothcert.errors import NotFoundError
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.status import Job, JobSummary, Page, RowPage
 from smoothcert.limits import Limits
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import JobRequest, Row
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import GateAnswer
-from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
-from smoothcert.schemas.kinds import KINDS
-from smoothcert.schemas.saved import SavedJob
 from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
 
 ItemT = TypeVar("ItemT", bound=BaseModel)

@@ -1,1 +1,1 @@
-"""Measurements on plain torch callables: noise, votes, modulus, attacks and training."""
+"""Measurements by gradient or by search, on plain torch callables: attacks, the modulus, and training."""

@@ -10,10 +10,10 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from smoothcert.engine.streams import Phase, seed_sequence
 from smoothcert.errors import InputError
+from smoothcert.measure.checkpoint import Notebook
 from smoothcert.measure.gradients import ORDERS, Batches, Forms, Function
-from smoothcert.measure.notebook import Notebook
-from smoothcert.measure.streams import Phase, seed_sequence
 
 # The uses of latents. No two share draws.
 SAMPLES, STARTS, CENSUS, PILOT, MATCHING = range(5)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from smoothcert.measure.lanes import run_in_lanes
+from smoothcert.engine.threads import run_in_lanes
 
 Function = Callable[[Tensor], Tensor]
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from smoothcert.errors import InputError
+from smoothcert.measure.checkpoint import Notebook
 from smoothcert.measure.gradients import TINY, Batches, Function, dot, gradient, lengths, unit
-from smoothcert.measure.notebook import Notebook
 
 _EXPLORING_STEPS = 7
 _STEERED_STEPS = 3

@@ -7,8 +7,8 @@ from typing import cast
 import numpy as np
 import torch
 
-from smoothcert.measure.streams import Phase
-from smoothcert.measure.votes import Span, Voter
+from smoothcert.engine.streams import Phase
+from smoothcert.engine.votes import Span, Voter
 from smoothcert.theory.noise import Noise, Source, SphericalNoise
 from smoothcert.theory.noise.protocol import Floats
 from smoothcert.theory.tail_search import TailSearch

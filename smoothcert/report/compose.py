@@ -6,24 +6,24 @@ from dataclasses import replace
 from typing import Any
 
 from smoothcert.errors import InputError
-from smoothcert.report.certificates import Certificates, certificates_in
+from smoothcert.jobs.attack.report import attack_report
+from smoothcert.jobs.attack.schema import AttackResult
+from smoothcert.jobs.certify.report import Witnesses, certify_report
+from smoothcert.jobs.generator_bound.report import generator_bound_report, modulus_report
+from smoothcert.jobs.predict.report import predict_report
+from smoothcert.jobs.smoothing_bound.report import with_ceilings
+from smoothcert.jobs.sweep.report import sweep_report
+from smoothcert.jobs.train.report import train_report
 from smoothcert.report.curves import Curve
 from smoothcert.report.document import Facts, Figure, Report, Section, Table
-from smoothcert.report.function import function_facts
-from smoothcert.report.sections.attack import attack_report
-from smoothcert.report.sections.ceilings import with_ceilings
-from smoothcert.report.sections.certify import Witnesses, certify_report
 from smoothcert.report.sections.comparison import comparison_report
-from smoothcert.report.sections.generators import generator_bound_report, modulus_report
-from smoothcert.report.sections.predict import predict_report
 from smoothcert.report.sections.provenance import dry_run_report, provenance_section
-from smoothcert.report.sections.sweep import sweep_report
-from smoothcert.report.sections.train import train_report
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import counted, given
-from smoothcert.schemas.attack import AttackResult
+from smoothcert.results.certificates import Certificates, certificates_in
+from smoothcert.results.function import function_facts
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.wording import counted, given
 from smoothcert.schemas.report import MOST_SOURCES, Log
-from smoothcert.schemas.saved import SavedJob
 
 _SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
 _NO_GRID = "Robustness of a model built to abuse floating-point rounding, in a result of the first release."

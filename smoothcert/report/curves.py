@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from smoothcert.report.certificates import Certificates
-from smoothcert.report.certification import table_radii
 from smoothcert.report.document import Axis, Figure, Series, Shape
-from smoothcert.report.wording import NORMS
+from smoothcert.results.accuracy import table_radii
+from smoothcert.results.certificates import Certificates
+from smoothcert.results.wording import NORMS
 from smoothcert.schemas.report import Log
 from smoothcert.theory.confidence import accuracy_lower_bound, upper_bound
 

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from smoothcert.report.wording import DOWN, NORMS, number
-from smoothcert.schemas.certify import CertifyRequest, CertifyRow
-from smoothcert.schemas.smoothing_bound import Cause, Diagnosis
+from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow
+from smoothcert.jobs.smoothing_bound.schema import Cause, Diagnosis
+from smoothcert.results.wording import DOWN, NORMS, number
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import make_noise
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from smoothcert.report.wording import DOWN, NEAREST, UP, given, number, percent, printable
+from smoothcert.results.wording import DOWN, NEAREST, UP, given, number, percent, printable
 
 Claim = Literal["certificate", "ceiling", "witness", "estimate"]
 CLAIMS: Mapping[Claim, str] = {

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 
 from smoothcert.report.document import Axis, Figure, Series
 from smoothcert.report.style import GRID, INK, MUTED, SHADE, look_of
-from smoothcert.report.wording import printable, shortened
+from smoothcert.results.wording import printable, shortened
 
 _WIDTH, _HEIGHT = 5.2, 3.2
 _STEPS = {"falling": "pre", "rising": "post"}

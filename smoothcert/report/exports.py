@@ -10,7 +10,7 @@ from functools import partial
 from smoothcert.errors import NotFoundError
 from smoothcert.report.document import Cell, Report, Table
 from smoothcert.report.html_file import to_html
-from smoothcert.report.wording import printable
+from smoothcert.results.wording import printable
 from smoothcert.schemas.report import BUNDLE, PAGE
 
 MEDIA_TYPES = {

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from smoothcert import __version__
 from smoothcert.report.document import CLAIMS, Figure, Report
 from smoothcert.report.style import look_of
-from smoothcert.report.wording import printable
+from smoothcert.results.wording import printable
 
 SHOWN_ROWS = 40
 _LONG_FRACTION = re.compile(r"(\.\d\d)\d+")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from smoothcert.report.document import Picture, ReadFile
+from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import Provenance, Source
-from smoothcert.schemas.saved import SavedJob
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MOST_PICTURES, _PICTURE_BYTES = 24, 1_000_000

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from smoothcert.store.blobs import Blobs
-from smoothcert.store.ledger import Ledger, key, not_found
+from smoothcert.store.records import Ledger, key, not_found
 
 BLOCK = 1000
 """The positions that one file of rows covers."""

@@ -11,9 +11,9 @@ from anyio import to_thread
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from smoothcert.schemas.jobs import Job
+from smoothcert.jobs.status import Job
 from smoothcert.store.facade import Store
-from smoothcert.store.ledger import key
+from smoothcert.store.records import key
 from smoothcert.store.uploads import Uploads, UploadT
 
 RECHECK_SECONDS = 5.0

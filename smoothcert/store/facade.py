@@ -14,7 +14,7 @@ from smoothcert.store.blobs import STAMP, Blobs
 from smoothcert.store.failures import StorageError
 from smoothcert.store.jobs import Jobs
 from smoothcert.store.keys import Keys
-from smoothcert.store.ledger import Ledger, key
+from smoothcert.store.records import Ledger, key
 from smoothcert.store.settings import Settings
 from smoothcert.store.uploads import Uploads
 

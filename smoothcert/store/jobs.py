@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from smoothcert.errors import InputError, NotFoundError, UnstatedError
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.status import Job, JobSummary, Page, RowPage
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Citation, JobRequest, Row
-from smoothcert.schemas.jobs import Job, JobSummary, Page, RowPage
-from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.uploads import DatasetInfo, DatasetUpload, ModelInfo, ModelUpload
 from smoothcert.store.archive import BLOCK, SUMMARY, Archive
 from smoothcert.store.blobs import Blobs
 from smoothcert.store.failures import BusyError, StorageError
-from smoothcert.store.ledger import Ledger, key, parse_cursor
 from smoothcert.store.progress import describe
+from smoothcert.store.records import Ledger, key, parse_cursor
 from smoothcert.store.uploads import Uploads
 
 IDEMPOTENCY_SECONDS = 24 * 3600

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from smoothcert.errors import ConflictError, InputError, NotFoundError
 from smoothcert.schemas.operations import KeyInfo
-from smoothcert.store.ledger import Ledger, key
+from smoothcert.store.records import Ledger, key
 
 LOCAL_OWNER = "local"
 """The owner of everything in a service without keys."""

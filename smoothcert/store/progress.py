@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from smoothcert.schemas.jobs import Progress
+from smoothcert.jobs.status import Progress
 
 NO_WORKER = "No worker is alive. The job goes on when one starts: `smoothcert worker`."
 CITED = "An upload that it cites is being inspected, or a job that it cites has not ended."

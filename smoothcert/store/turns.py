@@ -6,7 +6,7 @@ from smoothcert.schemas.base import Record
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.schemas.problems import Problem
 from smoothcert.store.failures import CrashError, problem_for
-from smoothcert.store.ledger import Ledger
+from smoothcert.store.records import Ledger
 
 INSPECT, PLAN, SUMMARY = "inspect", "plan", "summary"
 LOST_WORKER_BLAME = 1 / 10

@@ -8,7 +8,7 @@ from smoothcert.errors import ConflictError, NotFoundError
 from smoothcert.store.archive import Archive
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError
-from smoothcert.store.ledger import Collection, key
+from smoothcert.store.records import Collection, key
 
 BATCH = 16
 DAY = 24 * 3600

@@ -12,14 +12,14 @@ from typing import Any, Generic, Literal, TypeVar
 from anyio import to_thread
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.status import Page
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.jobs import Page
 from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
 from smoothcert.store.blobs import CHUNK_BYTES, Blobs
 from smoothcert.store.failures import StorageError
-from smoothcert.store.ledger import Ledger, key, not_found
+from smoothcert.store.records import Ledger, key, not_found
 
 UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
 _FIELDS = ("status", "created", "sha256", "size", "options", "result", "error")

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from safetensors.numpy import save
 
-from smoothcert.schemas.certify import CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRow
 from tests.support.halfplane import WEIGHT, X, Y, assert_certified, post_files
 from tests.support.samples import job_rows, upload
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from smoothcert.schemas.certify import CertifyRow
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.results.saved import SavedJob
 from tests.support.halfplane import SETTINGS, X, assert_certified, data_bytes, model_bytes, post_files, write_files
 
 WAIT = {"Prefer": "wait=180"}

@@ -15,8 +15,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from smoothcert.app.examples import JOB_EXAMPLES
-from smoothcert.schemas.certify import CertifyRow
-from smoothcert.schemas.kinds import KINDS
+from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.kinds import KINDS
 from tests.support.halfplane import assert_certified, data_bytes, model_bytes
 
 EXAMPLES = int(os.environ.get("SMOOTHCERT_FUZZ_EXAMPLES", 4))

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import smoothcert
+from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow
 from smoothcert.report.compose import build
 from smoothcert.report.diagnosis import diagnose
-from smoothcert.schemas.certify import CertifyRequest, CertifyRow
 from smoothcert.theory.confidence import top_rate_upper_bound
 from tests.support import toys
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from smoothcert import InputError
+from smoothcert.engine.sources import NumpySource
 from smoothcert.measure.sector import SectorClassifier
-from smoothcert.measure.sources import NumpySource
 from smoothcert.theory.ceilings import CEILINGS, evaluate, hayes_divergence, worst_sector, wu_rx, wu_rx_simple
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.noise.radial import cosine_within

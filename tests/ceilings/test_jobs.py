@@ -10,11 +10,11 @@ from torch import nn
 
 import smoothcert
 from smoothcert import InputError
+from smoothcert.jobs import local
 from smoothcert.measure.sector import SectorClassifier
 from smoothcert.models.load import LoadOptions, from_module
 from smoothcert.theory.ceilings import Sector, worst_sector
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker import local
 from tests.support.shared import shared
 
 D = 16

@@ -11,8 +11,8 @@ from scipy.stats import norm
 
 from smoothcert import Client, demo
 from smoothcert.cli.main import SECTIONS
-from smoothcert.schemas.kinds import KINDS
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.results.saved import SavedJob
 from tests.cli.running import cli
 from tests.support.halfplane import assert_certified, data_bytes, write_files
 from tests.support.service import eventually
@@ -156,7 +156,7 @@ def test_the_demo_says_where_it_runs(redis, monkeypatch):
         demo, "certify_request", lambda *ids: request(*ids) | {"select": {"count": 10}, "radii": [0.25]}
     )
     if not redis:
-        monkeypatch.setattr("smoothcert.cli.private_redis.redis_program", lambda: None)
+        monkeypatch.setattr("smoothcert.worker.private_redis.redis_program", lambda: None)
     printed = cli("demo --json")
     assert ("/v1/jobs" if redis else "in this process") in printed.stderr
     assert json.loads(printed.stdout)["certified_accuracy"][-1]["accuracy"] >= 0.5

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from smoothcert import Client
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.results.saved import SavedJob
 from tests.cli.running import cli
 from tests.client import own_networks as own
 from tests.client.own_networks import DIRECTION, MARGINS, SHIFT, X, Y, assert_true_radii

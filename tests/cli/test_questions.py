@@ -16,7 +16,7 @@ import torch
 
 from smoothcert import Client
 from smoothcert.cli.questions import JobQuestions
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.results.saved import SavedJob
 from tests.cli.running import cli
 from tests.client.unnamed import X, Y, assert_certified, write_unnamed
 

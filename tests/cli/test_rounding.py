@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from smoothcert.cli.tables import cell, describe, table
-from smoothcert.report.rounding import STYLES
-from smoothcert.report.tsv import log_lines
-from smoothcert.schemas.certify import CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.results.rounding import STYLES
+from smoothcert.results.tsv import log_lines
 from smoothcert.schemas.gate import Comparison, GateAnswer
 from smoothcert.schemas.generator_query import GeneratorLimits
-from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.preflight import DryRunResult
 from smoothcert.schemas.smoothing_query import SmoothingAnswer
 
@@ -75,7 +75,7 @@ def figures_in(annotation, path, owner):
 def test_every_figure_of_every_answer_is_rounded_in_its_safe_direction(schema):
     for path, owner in figures_in(schema, (schema.__name__,), None):
         claim = CLAIM_OF.get(f"{owner}.{path[-1]}") or CLAIM_OF.get(path[-1])
-        assert claim, f"Say what {path} claims here, and give it a style in smoothcert.report.rounding."
+        assert claim, f"Say what {path} claims here, and give it a style in smoothcert.results.rounding."
         assert path[-1] in STYLES
         for value in (0.1234001, 0.1234999, 0.1239999, 0.99999949):
             text = cell(value, path)

@@ -13,7 +13,7 @@ import smoothcert
 from smoothcert.client import Client, ServiceError
 from smoothcert.client.packing import pack_dataset
 from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, UnstatedError
-from smoothcert.schemas.certify import CertifyResult
+from smoothcert.jobs.certify.schema import CertifyResult
 from tests.client import unnamed
 from tests.support.halfplane import SETTINGS, WEIGHT, X, Y, assert_certified, model_bytes, write_files
 

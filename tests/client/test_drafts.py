@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from smoothcert.app.examples import JOB_EXAMPLES
-from smoothcert.client.drafts import draft, local_path
 from smoothcert.errors import InputError
-from smoothcert.schemas.kinds import KINDS
+from smoothcert.inputs import draft, local_path
+from smoothcert.jobs.kinds import KINDS
 
 
 def options(kind, **fields):

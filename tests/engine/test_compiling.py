@@ -8,10 +8,10 @@ import pytest
 SCRIPT = """
 import sys, torch
 from torch import nn
-from smoothcert.measure.streams import Phase, Streams
-from smoothcert.measure.votes import Span
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.votes import Span
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker.engine import Engine, EnginePlan
+from smoothcert.engine.engine import Engine, EnginePlan
 
 torch.manual_seed(0)
 device, x, noise = torch.device(sys.argv[1]), torch.zeros(16), make_noise("gaussian", sigma=1, dimension=16)

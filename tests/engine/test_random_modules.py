@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 import smoothcert
+from smoothcert.engine import engine
+from smoothcert.engine.streams import Phase, Streams
 from smoothcert.errors import InputError
-from smoothcert.measure.streams import Phase, Streams
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker import engine
 
 SEEDS, INPUTS, DRAWS, SIGMA, WIDTH = range(24), 6, 120, 0.5, 4
 GROUP = 12

@@ -9,18 +9,18 @@ import torch
 from torch import nn
 
 import smoothcert
+from smoothcert.engine.engine import Engine, EnginePlan
+from smoothcert.engine.held import AUDIT_EVERY
+from smoothcert.engine.rewrites import kernels
+from smoothcert.engine.rewrites.graphs import traces_truly
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.tuned import Form, TunedModel
+from smoothcert.engine.votes import Span, Voter
 from smoothcert.errors import InputError
-from smoothcert.measure.held import AUDIT_EVERY
-from smoothcert.measure.streams import Phase, Streams
-from smoothcert.measure.votes import Span, Voter
+from smoothcert.models.checks import agrees
 from smoothcert.models.copying import deep_copy
-from smoothcert.models.engine import kernels
-from smoothcert.models.engine.checks import agrees
-from smoothcert.models.engine.graphs import traces_truly
-from smoothcert.models.engine.tuned import Form, TunedModel
 from smoothcert.models.originals import Original
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker.engine import Engine, EnginePlan
 
 CPU = torch.device("cpu")
 SHARED = {}

@@ -6,8 +6,8 @@ import pytest
 import torch
 from scipy import stats
 
-from smoothcert.measure.sources import NumpySource
-from smoothcert.measure.streams import Phase, Streams, source_for
+from smoothcert.engine.sources import NumpySource
+from smoothcert.engine.streams import Phase, Streams, source_for
 from smoothcert.theory.noise import make_noise
 
 FAMILIES = [("gaussian", None), ("laplace", None), ("cube", None), ("ball", None), ("spherical", 0.7)]

@@ -8,16 +8,17 @@ from scipy import stats
 from torch import nn
 from torch.nn import functional
 
+from smoothcert.engine.engine import Engine, EnginePlan
+from smoothcert.engine.rewrites import kernels
+from smoothcert.engine.rewrites.folding import fold
+from smoothcert.engine.rewrites.packing import Convolution, pack, regroup
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.tuned import TunedModel
+from smoothcert.engine.votes import Span
 from smoothcert.errors import InputError
-from smoothcert.measure.streams import Phase, Streams
-from smoothcert.measure.votes import Span
 from smoothcert.models.architectures.catalog import build, fresh_network
-from smoothcert.models.engine import fold, kernels
-from smoothcert.models.engine.packing import Convolution, pack, regroup
-from smoothcert.models.engine.tuned import TunedModel
 from smoothcert.models.network import Normalization
 from smoothcert.theory.noise import make_noise
-from smoothcert.worker.engine import Engine, EnginePlan
 
 SHAPE = (3, 16, 16)
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from scipy import stats
 
+from smoothcert.engine import votes
+from smoothcert.engine.sampler import Certifying, Tally, sample
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.votes import Span, Voter
 from smoothcert.errors import InputError
-from smoothcert.measure import votes
-from smoothcert.measure.streams import Phase, Streams
-from smoothcert.measure.tallies import Certifying, Tally, sample
-from smoothcert.measure.votes import Span, Voter
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import make_rule
 

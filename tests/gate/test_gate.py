@@ -6,8 +6,8 @@ from scipy import stats
 
 import smoothcert
 from smoothcert.errors import InputError
-from smoothcert.report.compare import compare
-from smoothcert.report.gate import gate
+from smoothcert.results.compare import compare
+from smoothcert.results.gate import gate
 from smoothcert.schemas.gate import CompareQuery, GateQuery
 from tests.support.certified import DISTANCES, inputs, linear, saved
 

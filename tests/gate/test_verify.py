@@ -10,8 +10,8 @@ from scipy import stats
 
 import smoothcert
 from smoothcert.errors import InputError
-from smoothcert.report.verify import verify
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify import verify
 from tests.support.certified import inputs, linear, saved
 
 JOBS = [

@@ -9,7 +9,7 @@ from torch import nn
 
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.errors import InputError
-from smoothcert.measure.attack import Attack
+from smoothcert.measure.attack.search import Attack
 from smoothcert.measure.witness import by_logits, check
 from tests.support.toys import Apply, as_generator, curved_generator, distances, image_classifier, linear, run
 from tests.support.turns import run_in_shortest_turns

@@ -5,10 +5,10 @@ from scipy import stats
 from torch import nn
 
 from smoothcert.datasets.arrays import from_arrays
+from smoothcert.engine.rewrites.differentiable import for_gradients
+from smoothcert.engine.rewrites.upsampling import Upsample
 from smoothcert.errors import InputError
-from smoothcert.models.engine.differentiable import for_gradients
-from smoothcert.models.engine.upsampling import Upsample
-from smoothcert.worker.searching import generator_for
+from smoothcert.jobs.searching import generator_for
 from tests.support.toys import Apply, as_generator, curved_generator, image_classifier, linear, run
 from tests.support.turns import run_in_shortest_turns
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from smoothcert.jobs.searching import projection_onto
 from smoothcert.measure.projection import Projection
-from smoothcert.worker.searching import projection_onto
 from tests.support.toys import curved_generator, distances, linear, run
 
 MATRIX = np.random.default_rng(0).normal(size=(12, 3))

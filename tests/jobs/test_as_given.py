@@ -15,13 +15,13 @@ from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import convert
 from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError, UnstatedError
+from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.preflight.units import check_units
+from smoothcert.jobs.smoothed import Pipeline
 from smoothcert.models.architectures.catalog import fresh_network
 from smoothcert.models.export import export_network
 from smoothcert.models.feeding import bare_module
 from smoothcert.models.load import LoadOptions, from_module, load_network
-from smoothcert.worker.fitting import fit
-from smoothcert.worker.smoothed import Pipeline
-from smoothcert.worker.units import check_units
 from tests.support import data_files, toys
 from tests.support.model_zoo import Lambda, save_onnx, save_pt2
 

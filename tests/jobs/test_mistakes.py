@@ -188,8 +188,8 @@ def test_noise_is_fresh_unclipped_and_added_before_normalising():
 
 
 def test_a_long_input_shows_signs_of_life(model, data, monkeypatch):
-    monkeypatch.setattr("smoothcert.worker.local.TURN_SECONDS", 0)
-    monkeypatch.setattr("smoothcert.worker.engine._ROUND_SECONDS", 0)
+    monkeypatch.setattr("smoothcert.jobs.local.TURN_SECONDS", 0)
+    monkeypatch.setattr("smoothcert.engine.engine._ROUND_SECONDS", 0)
     seen = []
     options = {
         "device": "cpu",

@@ -10,12 +10,12 @@ from torch import nn
 
 import smoothcert
 from smoothcert.datasets.arrays import from_arrays
+from smoothcert.engine.engine import Engine
 from smoothcert.errors import UnstatedError
+from smoothcert.jobs.preflight.normalizer_trials import try_normalizers
 from smoothcert.models.architectures.catalog import build
 from smoothcert.models.load import LoadOptions, from_module, load_network
 from smoothcert.models.normalization import PRESETS
-from smoothcert.worker.engine import Engine
-from smoothcert.worker.normalizer_trials import try_normalizers
 from tests.support.model_zoo import Lambda, inputs, seeded
 from tests.support.shared import shared
 
@@ -144,7 +144,7 @@ def test_the_answer_is_the_same_on_a_slow_machine_and_with_any_seed(monkeypatch)
 
     fast, measure = refusal(1), Engine.measure
     monkeypatch.setattr(Engine, "measure", lambda *given: replace(measure(*given), draws_per_second=1.0))
-    monkeypatch.setattr("smoothcert.worker.local._remembered", {})
+    monkeypatch.setattr("smoothcert.jobs.local._remembered", {})
     assert refusal(2) == fast
 
 

@@ -9,10 +9,10 @@ from torch import nn
 import smoothcert
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.errors import InputError, UnstatedError
+from smoothcert.jobs.fitting import fit
 from smoothcert.models.architectures.catalog import fresh_network
 from smoothcert.models.load import LoadOptions, from_module, load_network
 from smoothcert.models.save import to_safetensors
-from smoothcert.worker.fitting import fit
 from tests.support import toys
 from tests.support.model_zoo import save_onnx, save_pt2
 

@@ -14,9 +14,9 @@ from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError, UnstatedError
+from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.preflight.units import check_units
 from smoothcert.models.load import from_module
-from smoothcert.worker.fitting import fit
-from smoothcert.worker.units import check_units
 from tests.support import data_files, toys
 
 RANDOM = np.random.default_rng(0)

@@ -13,12 +13,12 @@ from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPI
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.datasets.resizing import resized
 from smoothcert.errors import InputError
+from smoothcert.jobs.fitting import fitted_to
 from smoothcert.models.architectures.catalog import build
 from smoothcert.models.huggingface.preprocessing import timm_resize, transformers_normalization, transformers_resize
 from smoothcert.models.huggingface.processors import KIND_BY_MODEL_TYPE, PROCESSORS, processor_for
 from smoothcert.models.load import load_network
 from smoothcert.resize import Resize
-from smoothcert.worker.fitting import fitted_to
 from tests.models.test_huggingface import save
 from tests.support.data_files import picture
 from tests.support.model_zoo import seeded

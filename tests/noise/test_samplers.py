@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from smoothcert.measure.sources import NumpySource
+from smoothcert.engine.sources import NumpySource
 from smoothcert.theory.noise import SphericalNoise, make_noise
 
 SIGMA = 0.25

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.certify import CertifyRequest
-from smoothcert.schemas.train import TrainRequest
+from smoothcert.jobs.certify.schema import CertifyRequest
+from smoothcert.jobs.train.schema import TrainRequest
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from tests.support.cluster import OWNER, compute_process, running, running_cluster
 from tests.support.samples import flat_dataset, linear_model

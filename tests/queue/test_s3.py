@@ -6,7 +6,7 @@ import random
 import pytest
 
 from smoothcert.errors import SmoothcertError
-from smoothcert.schemas.certify import CertifyRequest
+from smoothcert.jobs.certify.schema import CertifyRequest
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from smoothcert.store.facade import Store
 from tests.support.cluster import OWNER, running_cluster

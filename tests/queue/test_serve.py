@@ -11,11 +11,11 @@ import httpx2
 import psutil
 import pytest
 
-from smoothcert.cli.private_redis import private_redis
-from smoothcert.cli.service import CLI, folder_store, worker_devices
 from smoothcert.errors import ConflictError, SmoothcertError
 from smoothcert.store import upkeep
-from smoothcert.store.ledger import key
+from smoothcert.store.records import key
+from smoothcert.worker.private_redis import private_redis
+from smoothcert.worker.service import CLI, folder_store, worker_devices
 from tests.support.cluster import running
 from tests.support.samples import connect, ended_job, get_job, job_rows, linear_job, post_job
 from tests.support.service import eventually, running_service

@@ -9,16 +9,16 @@ import pytest
 from redis import RedisError
 
 from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError
+from smoothcert.jobs.predict.schema import PredictRequest
 from smoothcert.limits import Limits
 from smoothcert.schemas.operations import WorkerInfo
-from smoothcert.schemas.predict import PredictRequest
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from smoothcert.store import upkeep
 from smoothcert.store.blobs import STAMP
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import BusyError, CrashError, StorageError, StorageFullError, problem_for
-from smoothcert.store.ledger import key
+from smoothcert.store.records import key
 from smoothcert.store.settings import Settings
 from smoothcert.store.turns import PLAN, SUMMARY, Gain, Lease
 from tests.support.cluster import OWNER, running_cluster

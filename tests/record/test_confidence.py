@@ -3,9 +3,9 @@
 import pytest
 
 from smoothcert import InputError
+from smoothcert.jobs.kinds import KINDS
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import CompareQuery, GateQuery
-from smoothcert.schemas.kinds import KINDS
 
 FIELDS = {"model": "m", "dataset": "d", "generator": "g", "sigma": 1, "sigmas": [1], "radius": 1, "min_accuracy": 0.5}
 JOBS = [kind.request for kind in KINDS.values() if "confidence" in kind.request.model_fields]

@@ -11,16 +11,16 @@ from torch import nn
 
 import smoothcert
 from smoothcert import InputError
+from smoothcert.api import Outcome
 from smoothcert.cli import compare, gate, report
 from smoothcert.cli.results import Outputs, deliver
 from smoothcert.datasets.options import DataOptions
-from smoothcert.library import Outcome
 from smoothcert.models.load import LoadOptions, from_module
 from smoothcert.models.save import to_safetensors
 from smoothcert.report.compose import build
 from smoothcert.report.exports import export
-from smoothcert.report.function import function_facts
-from smoothcert.schemas.saved import SavedJob
+from smoothcert.results.function import function_facts
+from smoothcert.results.saved import SavedJob
 from tests.support import halfplane, reports, toys
 
 SETTINGS = {"sigma": 0.25, "n": 200, "device": "cpu"}

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from smoothcert.models.identity import function_hash, module_hash
 from smoothcert.models.load import LoadOptions, from_module
-from smoothcert.report.hashes import path_hash
+from smoothcert.results.hashes import path_hash
 
 SOURCE = """
 import functools, types, numpy as np, torch

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kinds import KINDS
 from smoothcert.report.compose import build
 from smoothcert.report.curves import Curve
 from smoothcert.report.document import Column, Gallery, Table
 from smoothcert.report.exports import TABLE_FORMS, export
-from smoothcert.report.gate import gate
+from smoothcert.results.gate import gate
 from smoothcert.schemas.gate import GateQuery
-from smoothcert.schemas.kinds import KINDS
 from smoothcert.schemas.report import Log
 from tests.support import certified
 from tests.support.reports import REQUESTS, many_rows, source

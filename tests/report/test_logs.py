@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from smoothcert.cli.main import main
 from smoothcert.datasets.entry import Entry
-from smoothcert.datasets.logs import read_log
 from smoothcert.errors import InputError
 from smoothcert.report.compose import build
 from smoothcert.report.exports import export
-from smoothcert.report.tsv import log_lines
+from smoothcert.results.logs import read_log
+from smoothcert.results.tsv import log_lines
 from smoothcert.schemas.report import Log
 from tests.support import certified
 from tests.support.shared import shared

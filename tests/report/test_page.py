@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from safetensors.torch import save_file
 
 import smoothcert
-from smoothcert.schemas.kinds import KINDS
+from smoothcert.jobs.kinds import KINDS
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from smoothcert.store.facade import Store
 from tests.client import unnamed

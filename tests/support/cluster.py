@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from smoothcert.cli.private_redis import private_redis
 from smoothcert.store.facade import Store
 from smoothcert.store.settings import Settings
-from smoothcert.worker.tether import Tethered
+from smoothcert.worker.child_process import Tethered
+from smoothcert.worker.private_redis import private_redis
 from tests.support.service import eventually
 
 OWNER = "local"

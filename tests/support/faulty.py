@@ -12,10 +12,11 @@ from pathlib import Path
 def compute():
     import torch
 
-    from smoothcert.worker import compute, lifecycle
+    from smoothcert.jobs import runner
+    from smoothcert.worker import compute
     from tests.support.sleeper import strike
 
-    run_turn = lifecycle.run_turn
+    run_turn = runner.run_turn
 
     def troubled(*arguments):
         for file in sorted(Path(os.environ["FAULTS"]).iterdir())[:1]:
@@ -27,7 +28,7 @@ def compute():
             strike(file.name)
         return run_turn(*arguments)
 
-    lifecycle.run_turn, compute.TURN_SECONDS = troubled, 0.02
+    runner.run_turn, compute.TURN_SECONDS = troubled, 0.02
     compute.main()
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from smoothcert.worker.tether import Tethered
+from smoothcert.worker.child_process import Tethered
 from tests.support.service import eventually
 
 BUCKET = "smoothcert"

@@ -6,8 +6,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from smoothcert.cli.service import run_service
 from smoothcert.store.facade import Store
+from smoothcert.worker.service import run_service
 
 
 def eventually(condition, seconds=120, every=0.02):

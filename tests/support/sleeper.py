@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from smoothcert.jobs.predict.schema import PredictRow
 from smoothcert.schemas.base import Citation, JobRequest
-from smoothcert.schemas.predict import PredictRow
 from smoothcert.schemas.preflight import DryRunResult
-from smoothcert.store.ledger import Ledger
+from smoothcert.store.records import Ledger
 from smoothcert.store.settings import Settings
 from smoothcert.store.turns import PLAN, SUMMARY, Gain
 from smoothcert.worker.child import HURRY

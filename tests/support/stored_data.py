@@ -9,7 +9,7 @@ import signal
 import tempfile
 from pathlib import Path
 
-from smoothcert.schemas.certify import CertifyRequest
+from smoothcert.jobs.certify.schema import CertifyRequest
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions
 from smoothcert.store.facade import FORMAT
 from tests.support.cluster import running_cluster

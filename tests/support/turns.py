@@ -4,12 +4,12 @@ import json
 
 import torch
 
+from smoothcert.jobs import searching
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.local import LocalResources
+from smoothcert.jobs.runner import plan_job, run_turn, summarise_job
 from smoothcert.schemas.base import Source
-from smoothcert.schemas.kinds import KINDS
-from smoothcert.worker import searching
-from smoothcert.worker.context import Context
-from smoothcert.worker.lifecycle import plan_job, run_turn, summarise_job
-from smoothcert.worker.local import LocalResources
 
 
 def run_in_shortest_turns(fields, things):

@@ -15,16 +15,16 @@ import smoothcert
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.errors import InputError
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.local import LocalResources
+from smoothcert.jobs.train import checkpoints as train_checkpoints
+from smoothcert.jobs.train.checkpoints import WARM, WarmRuns
+from smoothcert.jobs.train.lineage import overlap_note
+from smoothcert.jobs.train.run import KIND
+from smoothcert.jobs.train.schema import TrainRequest
 from smoothcert.models.load import load_network
 from smoothcert.models.save import to_safetensors
 from smoothcert.schemas.base import Source
-from smoothcert.schemas.train import TrainRequest
-from smoothcert.worker.context import Context
-from smoothcert.worker.kinds import train_checkpoints
-from smoothcert.worker.kinds.train import KIND
-from smoothcert.worker.kinds.train_checkpoints import WARM, WarmRuns
-from smoothcert.worker.kinds.train_lineage import overlap_note
-from smoothcert.worker.local import LocalResources
 
 
 def stripes(count, seed=0):

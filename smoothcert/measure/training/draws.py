@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smoothcert.measure.streams import Phase, seed_sequence, source_for
+from smoothcert.engine.streams import Phase, seed_sequence, source_for
 from smoothcert.theory.noise.protocol import Array, Noise, Source
 
 

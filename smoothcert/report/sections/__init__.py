@@ -1,1 +1,1 @@
-"""What a report says about each kind of job."""
+"""The sections that the reports of several job kinds share."""

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import TypeVar
 
-from smoothcert.report.certificates import Certificates
+from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.predict.schema import PredictRow
 from smoothcert.report.document import Axis, Column, Figure, Section, Series, Table
 from smoothcert.report.sources import class_name
 from smoothcert.report.style import GREY
-from smoothcert.report.wording import given
-from smoothcert.schemas.certify import CertifyRow
-from smoothcert.schemas.predict import PredictRow
+from smoothcert.results.certificates import Certificates
+from smoothcert.results.wording import given
 
 RowT = TypeVar("RowT", CertifyRow, PredictRow)
 MOST_BARS = 15

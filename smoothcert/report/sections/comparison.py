@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from smoothcert.errors import InputError
-from smoothcert.report.compare import compare
+from smoothcert.jobs.certify.report import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, UNCERTIFIED
 from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
 from smoothcert.report.document import Cell, Column, Prose, Report, Section, Table
-from smoothcert.report.sections.certify import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, UNCERTIFIED
-from smoothcert.report.wording import DOWN, LEAST_P_VALUE, NORMS, UP, counted, given, percent, sure
+from smoothcert.results.compare import compare
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.wording import DOWN, LEAST_P_VALUE, NORMS, UP, counted, given, percent, sure
 from smoothcert.schemas.gate import CompareQuery
-from smoothcert.schemas.saved import SavedJob
 
 _LOGS = (
     "Anything in a log. It has no counts to check, and records neither α nor the norm. Its radii may have been rounded "

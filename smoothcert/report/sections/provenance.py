@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from smoothcert.report.document import Facts, Report, Section, Tile
 from smoothcert.report.sources import JobSource
-from smoothcert.report.wording import DOWN, given, number, percent, shortened
+from smoothcert.results.wording import DOWN, given, number, percent, shortened
 from smoothcert.schemas.preflight import DryRunResult, Preflight
 
 _UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake")

@@ -1,0 +1,112 @@
+"""A tuned model with its measured plan, ready to count votes. It needs only torch, NumPy and SciPy."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from smoothcert.engine.replay import release_memory
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.threads import lane_count, run_in_lanes
+from smoothcert.engine.tuned import Form, TunedModel
+from smoothcert.engine.tuning import best_batch, draws_per_second
+from smoothcert.engine.votes import Subspace, Voter, from_rows, to_rows
+from smoothcert.models.network import Precision
+from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.gaussian import Gaussian
+
+_ROUND_SECONDS = 0.3
+_COMPILER_MUST_GAIN = 1.05
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    """The choices that can flip a near-tied vote. Under one plan, one seed gives the same rows."""
+
+    batch: int
+    draws_per_second: float
+    lanes: int
+    compiled: bool = False
+
+    @property
+    def round_draws(self) -> int:
+        """The draws between two chances to look at the counts or to pause: an equal share for every lane."""
+        share = self.batch * (self.lanes + self.lanes % 2)
+        return share * max(1, round(_ROUND_SECONDS * self.draws_per_second / share))
+
+
+def probe_rows(values: int) -> int:
+    """How many noisy inputs of this size an engine is checked on, besides the variations that it makes of them."""
+    return 8 if values < 2**14 else 3
+
+
+class Engine:
+    def __init__(
+        self,
+        function: nn.Module,
+        x: torch.Tensor,
+        noise: Noise,
+        device: torch.device,
+        precision: Precision = "float32",
+        others: Sequence[torch.Tensor] = (),
+    ) -> None:
+        """Noisy copies of the input `x` serve to time the model, and with those of some `others` to check it."""
+        self.shape, self._x, self._others, self._streams = tuple(x.shape), x, others, Streams(noise, 0, device)
+        centres = to_rows(torch.stack([x, *others]).to(device))
+        probe = torch.empty(probe_rows(x.numel()), x.numel(), device=device)
+        for number, row in enumerate(probe):
+            self._streams.add(centres[number % len(centres)], (Phase.PREFLIGHT, 0), number, out=row[None])
+        self.model = TunedModel(function, from_rows(probe, self.shape), precision)
+        self._function = function
+        self._fits = sys.maxsize
+        self._subspace = Subspace(*self.model.narrowed) if self.model.narrowed else None
+        self._forms: dict[int | None, Form] = {}
+
+    def at(self, precision: Precision) -> "Engine":
+        return Engine(self._function, self._x, self._streams.noise, self.model.device, precision, self._others)
+
+    def narrows(self, noise: Noise) -> bool:
+        """Whether this noise is drawn only in the directions that the model can see."""
+        return self._subspace is not None and isinstance(noise, Gaussian)
+
+    def measure(self, noise: Noise | None = None) -> EnginePlan:
+        streams = Streams(noise or self._streams.noise, 0, self.model.device)
+        batch, rate = best_batch(self._voter(self.model.form(), streams, 1), self._x)
+        return EnginePlan(batch, rate, lane_count(self.model.device))
+
+    def measure_compiled(self, plan: EnginePlan) -> EnginePlan:
+        """The plan with compilation if that works here and is faster, else as it was."""
+        trial = replace(plan, compiled=True)
+        if "compiled" not in self.form(trial).optimisations:
+            return plan
+        voters = [self._voter(self.form(each), self._streams, each.batch) for each in (plan, trial)]
+        rates = [[draws_per_second(voter, self._x) for voter in voters] for _ in range(3)]
+        gain = max(rate for _, rate in rates) / max(rate for rate, _ in rates)
+        return replace(trial, draws_per_second=plan.draws_per_second * gain) if gain > _COMPILER_MUST_GAIN else plan
+
+    def form(self, plan: EnginePlan) -> Form:
+        key = plan.batch if plan.compiled else None
+
+        def build(_: None) -> None:
+            self._forms[key] = self.model.form(compiled_batch=key)
+
+        if key not in self._forms:
+            # In a lane, since compiled code is made for the number of threads that its caller has.
+            run_in_lanes(build, [None], self.model.device)
+        return self._forms[key]
+
+    def voter(self, plan: EnginePlan, streams: Streams) -> Voter:
+        """Counts votes, and sends a share of the draws through the plain model too."""
+        return replace(self._voter(self.form(plan), streams, plan.batch), audit=self.model.audit)
+
+    def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
+        subspace = self._subspace if self.narrows(streams.noise) else None
+        return Voter(
+            form.forward, self.shape, self.model.classes, streams, min(batch, self._fits), subspace, self._shrunk
+        )
+
+    def _shrunk(self, batch: int) -> None:
+        self._fits = batch
+        release_memory()

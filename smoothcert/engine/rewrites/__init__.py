@@ -1,0 +1,1 @@
+"""Changes to a model's graph that make it faster and leave its function as it was."""

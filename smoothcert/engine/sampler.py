@@ -1,0 +1,127 @@
+"""Sample many inputs together, each for as long as its procedure asks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.engine.streams import Phase
+from smoothcert.engine.votes import Span, Voter
+from smoothcert.theory.stopping import Look, Rule, Verdict
+
+
+@dataclass
+class Tally:
+    """One input's votes so far. It is plain JSON, so another worker can go on from it."""
+
+    input: int
+    label: int | None
+    counts: list[int]
+    """Each class's votes in the draws that choose the class."""
+    candidate: int | None = None
+    draws: int = 0
+    votes: int = 0
+    """For the candidate, in `draws` fresh draws."""
+    looks: list[tuple[int, int]] = field(default_factory=list)
+    wanted: int = 0
+    """The total of draws in the present phase at which the procedure next looks."""
+
+    @property
+    def taken(self) -> int:
+        return sum(self.counts) if self.candidate is None else self.draws
+
+    def add(self, counts: NDArray[np.int64]) -> None:
+        if self.candidate is None:
+            self.counts = (counts + self.counts).tolist()
+        else:
+            self.draws += int(counts.sum())
+            self.votes += int(counts[self.candidate])
+
+
+class Procedure(Protocol):
+    def phase(self, tally: Tally) -> Phase: ...
+
+    def look(self, tally: Tally) -> None:
+        """Raise `tally.wanted`, or leave it to end the sampling. Called only when all wanted draws are in."""
+
+
+class Certifying(NamedTuple):
+    """Choose a class, then count its votes on fresh draws until the rule gives a verdict."""
+
+    rule: Rule
+
+    def phase(self, tally: Tally) -> Phase:
+        return Phase.SELECT if tally.candidate is None else Phase.ESTIMATE
+
+    def look(self, tally: Tally) -> None:
+        if tally.candidate is None:
+            tally.wanted = self.rule.selection_draws(tally.counts, tally.label)
+            if tally.wanted > tally.taken:
+                return
+            tally.candidate, tally.wanted = int(np.argmax(tally.counts)), 0
+        else:
+            tally.looks.append((tally.draws, tally.votes))
+        if not isinstance(decision := self._decide(tally), Verdict):
+            tally.wanted = decision
+
+    def verdict(self, tally: Tally) -> Verdict:
+        if not isinstance(decision := self._decide(tally), Verdict):
+            raise ValueError("This input's sampling has not ended.")
+        return decision
+
+    def _decide(self, tally: Tally) -> int | Verdict:
+        looks = [Look(*look) for look in tally.looks]
+        return self.rule.decide(looks, wrong=tally.label not in (None, tally.candidate))
+
+
+class Predicting(NamedTuple):
+    """Count every class's votes in n draws."""
+
+    n: int
+
+    def phase(self, tally: Tally) -> Phase:
+        return Phase.PREDICT
+
+    def look(self, tally: Tally) -> None:
+        tally.wanted = self.n
+
+
+def sample(
+    tallies: Sequence[Tally],
+    procedure: Procedure,
+    voter: Voter,
+    *,
+    inputs: Callable[[int], torch.Tensor],
+    round_draws: int,
+    pause: Callable[[], bool],
+) -> list[Tally]:
+    """Go on in rounds until every tally has ended or `pause()` is true, and give those that have not.
+
+    A round takes its draws from the earliest inputs that want any, and never past an input's next look.
+    What is in a round follows from the tallies alone, so a pause changes nothing.
+    """
+    for tally in tallies:
+        if not tally.wanted:
+            procedure.look(tally)
+    waiting = list(tallies)
+    with voter.audited() as count:
+        while waiting:
+            spans, room = [], round_draws
+            for tally in waiting:
+                start = tally.taken
+                stop = min(tally.wanted, start + room)
+                spans.append(Span(inputs(tally.input), procedure.phase(tally), tally.input, start, stop))
+                room -= stop - start
+                if not room:
+                    break
+            for tally, counts in zip(waiting, count(spans), strict=False):
+                tally.add(counts)
+                if tally.taken == tally.wanted:
+                    procedure.look(tally)
+            waiting[: len(spans)] = [tally for tally in waiting[: len(spans)] if tally.taken < tally.wanted]
+            if pause():
+                break
+    return waiting

@@ -1,0 +1,74 @@
+"""Seeded noise: draw number i of an input is the same however the job is split or batched."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+from smoothcert.engine.sources import CudaSource, NumpySource
+from smoothcert.theory.noise import Noise, Source
+from smoothcert.theory.noise.grid import grid_step
+
+
+class Phase(IntEnum):
+    """What a stream is for. No two uses share draws."""
+
+    SELECT = 0
+    ESTIMATE = 1
+    PREDICT = 2
+    PREFLIGHT = 3
+    TAIL = 4
+    ATTACK = 5
+    WITNESS = 6
+    LATENT = 7
+    TRAIN = 8
+
+
+def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:
+    """An independent stream for each key: a phase first, then an input's index and whatever else tells uses apart."""
+    if not all(0 <= part < 2**32 for part in key):
+        raise ValueError(f"A wider part would run into its neighbour in the key {key}.")
+    return np.random.SeedSequence(seed, spawn_key=key)
+
+
+def source_for(device: torch.device, seed: int, *key: int) -> Source:
+    sequence = seed_sequence(seed, *key)
+    return CudaSource(sequence, device) if device.type == "cuda" else NumpySource(sequence)
+
+
+@dataclass(frozen=True)
+class Streams:
+    """One job's noise. Each key's stream is cut into blocks, and each block has a generator of its own."""
+
+    noise: Noise
+    seed: int
+    device: torch.device
+    step: float = 0
+    """Of the grid that noisy inputs are rounded to. By default that of `noise`, and it stays if `noise` is replaced."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "step", self.step or grid_step(self.noise))
+
+    @property
+    def block(self) -> int:
+        """The draws in a block: a power of two, small enough for the CPU's cache or large enough to fill a GPU."""
+        elements = 2**22 if self.device.type == "cuda" else 2**16
+        return 1 << (min(max(elements // self.noise.dimension, 1), 4096).bit_length() - 1)
+
+    def add(self, x: torch.Tensor, key: tuple[int, ...], start: int, *, out: torch.Tensor) -> None:
+        """Write flat `x` plus the draws from number `start` on into the rows of `out`, rounded to the grid.
+
+        Nothing is clipped. What is written depends on x + noise through its cell alone, and so says no more about x.
+        """
+        # The noise meets only x's offset from the grid, which is exact, so a large x costs the sum no digits.
+        cells = x.double() / self.step
+        offset = cells - cells.round()
+        nearest = cells.round_().mul_(self.step).add_(0.0)  # Adding 0 turns -0 into 0, whose sign a model could read.
+        block, stop = self.block, start + len(out)
+        for number in range(start // block, (stop - 1) // block + 1):
+            first, last = max(start, number * block), min(stop, (number + 1) * block)
+            draws = self.noise.sample(source_for(self.device, self.seed, *key, number), block)
+            wanted = torch.as_tensor(draws[first - number * block : last - number * block])
+            torch.add(offset, wanted, alpha=1 / self.step, out=wanted).round_()
+            out[first - start : last - start] = torch.add(nearest, wanted, alpha=self.step, out=wanted)

@@ -1,0 +1,225 @@
+"""The fastest form of a model that passes the check against the plain one."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import fx, nn
+
+from smoothcert.engine.audit import Audit
+from smoothcert.engine.replay import Replay, padded_size
+from smoothcert.engine.rewrites.folding import fold, fold_graph
+from smoothcert.engine.rewrites.fusing import fuse_graph
+from smoothcert.engine.rewrites.graphs import light_copy, private_copy, rewrite, traces_truly
+from smoothcert.engine.rewrites.kernels import FusedConv
+from smoothcert.engine.rewrites.narrowing import narrow
+from smoothcert.engine.rewrites.tracing import is_opaque
+from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
+from smoothcert.errors import InputError
+from smoothcert.models.checks import Forward, agrees, checked_logits, takes_one_input, typical_spread, varied
+from smoothcert.models.network import Precision
+from smoothcert.models.originals import restore_originals
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to compute the logits of a float32 batch on the device. Call it under `torch.inference_mode`."""
+
+    forward: Forward
+    optimisations: tuple[str, ...]
+
+
+def in_company(forward: Forward, x: torch.Tensor) -> torch.Tensor:
+    """Never pass a batch of one input."""
+    return forward(x) if len(x) > 1 else forward(x[[0, 0]])[:1]
+
+
+def in_order(forward: Forward, x: torch.Tensor) -> torch.Tensor:
+    """Pass the batch with the strides of a new tensor, which a model's `view` counts on.
+
+    `contiguous` would leave a grey image channels last, and the convolutions after it would follow suit.
+    """
+    return forward(x.reshape(-1).view(x.shape))
+
+
+class TunedModel:
+    """A classifier on one device at one precision. `probe` holds a few noisy inputs, for the checks.
+
+    Any thread may call `plain` and the forms. `function` is copied, and never run.
+    """
+
+    def __init__(self, function: nn.Module, probe: torch.Tensor, precision: Precision) -> None:
+        self.device, self.precision = probe.device, precision
+        self._dtype: torch.dtype = getattr(torch, precision)
+        self._torch_only = not any(map(is_opaque, function.modules()))
+        if precision != "float32" and not self._torch_only:
+            raise InputError(f"This model runs in float32 only, and cannot take {precision}.", field="precision")
+        self._function = private_copy(function).cpu()
+        self._examine(probe.cpu())
+        self._function.to(self.device)
+        self._plain = self._for_threads(self._function)
+        with torch.inference_mode():
+            self._takes_one = takes_one_input(self.plain, self._probe, self._reference)
+        self.classes = self._reference.shape[1]
+        # A compiler rounds half precision at other points, and only long jobs compile: `predict` would then serve
+        # another function than `certify` certified.
+        self.worth_compiling = self._torch_only and precision == "float32" and not self._shares_state
+        rewrites = (self._fused, self._folded) if self._traces_truly else ()
+        self._eager = next(self._checked(*rewrites), None) or self._unchanged()
+        self.narrowed = self._narrow() if self._traces_truly else None
+        self._compiled: dict[int, Form | None] = {}
+        as_given = partial(in_order, self._for_threads(restore_originals(light_copy(self._function))))
+        self._audits = [Audit(partial(in_company, each), self._dtype, self._typical) for each in (as_given, self.plain)]
+
+    def audit(self, x: torch.Tensor, scores: torch.Tensor) -> int | None:
+        """The first row of the batch `x` whose `scores` are not those of the model as it was given, if there is one."""
+        as_given, plain = self._audits
+        if self.device.type == "cpu":
+            return as_given(x, scores)
+        # An uploaded graph runs as given only on the CPU, which a GPU would wait for. So that gets two rows.
+        wrong = as_given(x[:2], scores[:2])
+        return plain(x, scores) if wrong is None else wrong
+
+    def _examine(self, probe: torch.Tensor) -> None:
+        """Refuse a model that is no function of its input, and find what rewrites must give and may assume.
+
+        This runs on the CPU, where no TensorFloat rounding can hide a small effect.
+        """
+        plain, others = partial(in_order, light_copy(self._function)), varied(probe)
+        with torch.inference_mode():
+            logits, other_logits = checked_logits(plain, probe), _logits_or_nan(plain, others)
+        kept = other_logits.isfinite().all(1)
+        rows = torch.cat([probe, others[kept]])
+        # With the very strides that a job's draws have: images are channels last in memory.
+        order = (0, 2, 3, 1) if rows.ndim == 4 else tuple(range(rows.ndim))
+        self._probe = torch.empty_permuted(rows.shape, order, device=self.device).copy_(rows)
+        self._reference = torch.cat([logits, other_logits[kept].reshape(-1, logits.shape[1])]).to(self.device)
+        self._typical = typical_spread(logits)
+
+        self._traces_truly = traces_truly(self._function, rows[[0, -1]])
+        on_cpu = self.device.type == "cpu"
+        self._shares_state = on_cpu and copies_interfere(self._function, rows[[0, 1, -2, -1]])
+
+    def plain(self, x: torch.Tensor) -> torch.Tensor:
+        """The float32 model, with no rewrite."""
+        return in_order(self._plain, x)
+
+    def _for_threads(self, module: nn.Module) -> Forward:
+        if self.device.type != "cpu":  # One thread feeds a GPU.
+            return module
+        return OneAtATime(module) if self._shares_state else PerThread(module)
+
+    def form(self, *, compiled_batch: int | None = None) -> Form:
+        """A checked form, with full batches compiled if asked and possible. On CUDA it holds its graphs' memory."""
+        form = self._eager
+        if compiled_batch is not None:
+            if compiled_batch not in self._compiled:
+                self._compiled[compiled_batch] = next(self._checked(lambda: self._compile(compiled_batch)), None)
+            form = self._compiled[compiled_batch] or form
+        if not self._takes_one:
+            form = replace(form, forward=partial(in_company, form.forward))
+        if self.device.type == "cuda" and self._torch_only:
+            return next(self._checked(lambda: Form(Replay(form.forward), (*form.optimisations, "cuda_graphs"))), form)
+        return form
+
+    def _checked(self, *builders: Callable[[], Form]) -> Iterator[Form]:
+        for build in builders:
+            try:
+                form = build()
+                sound = self._gives_the_reference(form.forward)
+            except Exception as error:  # No compiler, a kernel that this device lacks, a module that cannot be copied.
+                logger.info("An optimisation was left out, since it failed: %r", error)
+                continue
+            if sound:
+                yield form
+            else:
+                logger.info("%s changed the logits, and was left out.", ", ".join(form.optimisations))
+
+    def _gives_the_reference(self, forward: Forward) -> bool:
+        """In two calls on different inputs, so that a form which repeats its first answer fails."""
+        with torch.inference_mode():
+            logits = [forward(half.clone()).clone() for half in self._probe.tensor_split(2)]
+            return agrees(torch.cat(logits), self._reference, self._dtype)
+
+    def _narrow(self) -> tuple[torch.Tensor, Forward] | None:
+        """The few directions that the model can see, and the model of those coordinates, if it is of that kind."""
+        if self._dtype != torch.float32 or (found := narrow(self._function, self._probe)) is None:
+            return None
+        basis, module = found
+        classify = self._for_threads(private_copy(module))
+        sound = self._gives_the_reference(lambda x: classify((x.movedim(1, -1).flatten(1).double() @ basis).float()))
+        return (basis, classify) if sound else None
+
+    def _cast(self, module: nn.Module) -> Forward:
+        """The noisy input arrives in float32; the cast is the model's first step."""
+        forward, dtype = self._for_threads(module), self._dtype
+        return lambda x: forward(x.to(dtype))
+
+    def _fused(self) -> Form:
+        def change(traced: fx.GraphModule, whole: bool) -> None:
+            fold_graph(traced)
+            fuse_graph(traced, whole, dtype=self._dtype, on_cpu=self.device.type == "cpu")
+
+        module = rewrite(private_copy(self._function), change).to(self._dtype)
+        parts = list(module.modules())
+        if not any(isinstance(part, FusedConv) for part in parts):
+            return Form(self._cast(module), ())
+        if self.device.type == "cpu":
+            # Where fused convolutions do the work, a compiler calls the same kernels and gains nothing.
+            self.worth_compiling &= any(isinstance(part, nn.LayerNorm | nn.GELU | nn.SiLU) for part in parts)
+        return Form(self._cast(module), ("folded_batch_norm", "channels_last", "fused_convolutions"))
+
+    def _folded(self) -> Form:
+        return Form(self._cast(fold(self._function).to(self._dtype)), ("folded_batch_norm", "channels_last"))
+
+    def _unchanged(self) -> Form:
+        if self._dtype == torch.float32:
+            return Form(self.plain, ())
+
+        def forward(x: torch.Tensor) -> torch.Tensor:
+            with torch.autocast(self.device.type, self._dtype, cache_enabled=False):
+                return self.plain(x.to(self._dtype).float())
+
+        return Form(forward, ("autocast",))
+
+    def _compile(self, batch: int) -> Form:
+        folded = fold(self._function).to(self._dtype)
+        for parameter in folded.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+        copies, run, eager = PerThread(folded), torch.compile(_run, dynamic=False), self._eager.forward
+
+        def compiled(x: torch.Tensor) -> torch.Tensor:
+            return run(copies.own(), x)
+
+        size = padded_size(batch) if self.device.type == "cuda" else batch
+        with torch.inference_mode(), warnings.catch_warnings(action="ignore"):
+            rows = torch.arange(size, device=self.device) % len(self._probe)
+            layout = torch.channels_last if self._probe.ndim == 4 else torch.contiguous_format
+            full = torch.empty(size, *self._probe.shape[1:], device=self.device, memory_format=layout)
+            if not agrees(compiled(full.copy_(self._probe[rows])), self._reference[rows], self._dtype):
+                raise ValueError("Compiling changed the logits.")
+        return replace(
+            self._eager,
+            forward=lambda x: compiled(x) if len(x) == size else eager(x),
+            optimisations=(*self._eager.optimisations, "compiled"),
+        )
+
+
+def _run(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """What is compiled. The module is an argument, so that every thread's copy runs the same compiled code."""
+    logits: torch.Tensor = module(x)
+    return logits
+
+
+def _logits_or_nan(plain: Forward, x: torch.Tensor) -> torch.Tensor:
+    """These inputs are not the job's, so the model has every right to fail on them."""
+    try:
+        return plain(x.clone()).float()
+    except Exception:  # It runs the user's own `forward`, which may raise anything.
+        return torch.full((len(x), 1), torch.nan)

@@ -1,0 +1,230 @@
+"""A job as a person states it, with files in place of ids, split into a request and what must be uploaded."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+
+from pydantic import ConfigDict, Field
+
+from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.jobs.kinds import KINDS
+from smoothcert.schemas.base import Citation, Id, JobRequest
+from smoothcert.schemas.faults import parse
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
+
+
+class LocalModelOptions(ModelOptions):
+    """What a model's file does not say, for a file that is on this machine."""
+
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_class: str | Callable[..., Any] | None = None
+    """Your own class for the checkpoint, as net.py:Net or package.module:Net. It runs on this machine only."""
+    model_args: dict[str, Any] | list[Any] | None = None
+    """That class's arguments: an object of keywords, or a list."""
+    input_shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=8)
+    """One input as that class takes it, such as 3,32,32. Needed only where no dataset gives it."""
+
+
+CLASS_OPTIONS = LocalModelOptions.model_fields.keys() - ModelOptions.model_fields.keys()
+
+
+def with_class(source: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The model with its class, if the options name one, and the options that remain."""
+    own = {name: options[name] for name in CLASS_OPTIONS if options.get(name) is not None}
+    if own:
+        from smoothcert.models.user_class import user_model
+
+        source = user_model(source, **own)
+    return source, {name: value for name, value in options.items() if name not in CLASS_OPTIONS}
+
+
+T = TypeVar("T")
+
+_STORED_ID = re.compile(r"(model|dataset|job)_[0-9a-z]{8,}")
+_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+(@[\w./-]+)?")
+_FILE_SUFFIXES = (".pt", ".pth", ".pt2", ".th", ".tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".zip", ".pkl")
+
+
+class UploadOption(NamedTuple):
+    schema: type[UploadOptions]
+    field: str
+
+
+def _mentions_id(annotation: Any) -> bool:
+    return bool(annotation == Id) or any(map(_mentions_id, get_args(annotation)))
+
+
+def _is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(_is_list, get_args(annotation)))
+
+
+@cache
+def citing_fields(schema: type[JobRequest]) -> dict[str, bool]:
+    """The fields that name an upload or a job, and for each whether it is a list of them."""
+    declared = {name: hint for base in reversed(schema.__mro__) for name, hint in inspect.get_annotations(base).items()}
+    return {name: _is_list(declared[name]) for name in schema.model_fields if _mentions_id(declared[name])}
+
+
+@cache
+def upload_options(schema: type[JobRequest]) -> dict[str, UploadOption]:
+    """The upload options that may stand beside this request's fields. One whose name is taken gets a prefix."""
+    citing = citing_fields(schema)
+    offered: dict[str, type[UploadOptions]] = {}
+    offered |= {"model": LocalModelOptions} if citing.keys() & {"model", "generator"} else {}
+    offered |= {"data": DatasetOptions} if "dataset" in citing else {}
+    return {
+        f"{prefix}_{field}" if field in schema.model_fields else field: UploadOption(options, field)
+        for prefix, options in offered.items()
+        for field in options.model_fields
+        if field not in ("name", "role")
+    }
+
+
+@dataclass(frozen=True)
+class Cited:
+    """One thing that a draft names."""
+
+    citation: Citation
+    source: Any
+    """A path, an id, a hub name, arrays, a module, or a record of the service's."""
+    options: dict[str, Any]
+    """For its upload."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    request: JobRequest
+    """Each of its ids is a placeholder, the `citation.id` of one of `cited`."""
+    cited: list[Cited]
+
+    def resolved(self, ids: Mapping[str, str]) -> JobRequest:
+        """The request with each placeholder's real id."""
+        fields = {
+            name: [ids[one] for one in value] if is_list else ids[value]
+            for name, is_list in citing_fields(type(self.request)).items()
+            if (value := getattr(self.request, name)) is not None
+        }
+        return self.request.model_copy(update=fields)
+
+    def file(self, field: str | None) -> Cited | None:
+        """The model or the dataset that this field of the request names."""
+        return next((one for one in self.cited if one.citation.field == field and one.citation.role != "job"), None)
+
+    def stating(self, file: Cited, options: Mapping[str, Any]) -> "Draft":
+        """With these options laid over those of one file."""
+        stated = replace(file, options=_checked(file.citation, overlaid(file.options, options)))
+        return Draft(self.request, [stated if one is file else one for one in self.cited])
+
+    def takers(self, role: str) -> list[Citation]:
+        """The files of a role that get the options which stand among the job's fields."""
+        return [one for one in _takers(self.request.citations()) if one.role == role]
+
+
+def answered(job: Draft, attempt: Callable[[Draft], T], ask: Callable[[UnstatedError], Reading] | None) -> T:
+    """Attempt the job, and each time that a file of it is in doubt, again with the reading that `ask` gives."""
+    while True:
+        try:
+            return attempt(job)
+        except UnstatedError as error:
+            if ask is None or not error.readings or (file := job.file(error.field)) is None:
+                raise
+            job = job.stating(file, ask(error).options)
+
+
+def overlaid(options: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """`newer` wins, and its normaliser replaces the whole of the older one."""
+    normaliser = {"normalize", "mean", "std"}
+    replaced = normaliser if newer.keys() & normaliser else ()
+    return {name: value for name, value in options.items() if name not in replaced} | dict(newer)
+
+
+def options_schema(role: str) -> type[UploadOptions]:
+    return DatasetOptions if role == "dataset" else LocalModelOptions
+
+
+def _takers(citations: list[Citation]) -> list[Citation]:
+    main_role = "classifier" if any(cited.role == "classifier" for cited in citations) else "generator"
+    return [cited for cited in citations if cited.role in ("dataset", main_role)]
+
+
+def _checked(cited: Citation, options: Mapping[str, Any]) -> dict[str, Any]:
+    parsed = parse(options_schema(cited.role), options) if options else None
+    return {name: getattr(parsed, name) for name in options}
+
+
+def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
+    """Check `fields` before anything is loaded or sent.
+
+    Upload options among them go to the classifiers (else the generator) and the datasets; but a second
+    model is not given the first one's class. `file_options` holds options for one file, by its field.
+    """
+    if kind not in KINDS:
+        raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
+    schema, fields = KINDS[kind].request, dict(fields)
+    sources: dict[str, Any] = {}
+    own = dict(fields.pop("file_options", None) or {})
+    shared = {option: fields.pop(name) for name, option in upload_options(schema).items() if name in fields}
+    for name, is_list in citing_fields(schema).items():
+        if (value := fields.get(name)) is None:
+            continue
+        several = is_list and isinstance(value, list | tuple)
+        named = {f"{name}.{number}": one for number, one in enumerate(value)} if several else {name: value}
+        fields[name] = list(named) if several else name
+        sources |= named
+    request = parse(schema, {name: _plain(value) for name, value in fields.items()} | {"kind": kind})
+
+    citations = request.citations()
+    takers = {cited: options_schema(cited.role) for cited in _takers(citations)}
+    for option, value in shared.items():
+        if value is not None and option.schema not in takers.values():
+            raise InputError(f"{option.field} is about a file, and this job has no such file.", field=option.field)
+    for name in own.keys() - {cited.field for cited in citations if cited.role != "job"}:
+        raise InputError(f"There are options for {name}, which is not one of this job's files.", field=name)
+
+    def options_of(cited: Citation) -> dict[str, Any]:
+        options = {option.field: value for option, value in shared.items() if takers.get(cited) is option.schema}
+        chosen = own.get(cited.field, {})
+        if cited.field == "second_model" or chosen.keys() & {"model_class", "architecture"}:
+            options = {name: value for name, value in options.items() if name not in CLASS_OPTIONS}
+        if "model_class" in chosen:
+            options.pop("architecture", None)
+        if cited.field == "validation":  # Another part than the one that is trained on.
+            options = {name: value for name, value in options.items() if name not in ("split", "inputs")}
+        options = {name: _plain(value) for name, value in overlaid(options, chosen).items() if value is not None}
+        if (kind, cited.field) == ("train", "dataset") and "inputs" not in options and not stored_id(sources[cited.id]):
+            options.setdefault("split", "train")
+        return _checked(cited, options)
+
+    return Draft(request, [Cited(cited, sources[cited.id], options_of(cited)) for cited in citations])
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and tensors as lists."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def stored_id(source: Any) -> str | None:
+    """The id, if `source` is something that a service already has."""
+    if isinstance(source, str):
+        return source if _STORED_ID.fullmatch(source) and not Path(source).exists() else None
+    id = getattr(source, "id", None)
+    return id if isinstance(id, str) and _STORED_ID.fullmatch(id) else None
+
+
+def local_path(source: str | os.PathLike[str], field: str, *, model: bool) -> Path:
+    """The file or folder. A model's name on the Hugging Face Hub is downloaded, and a mistyped path is not."""
+    path, text = Path(source).expanduser(), os.fspath(source)
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
+        return path
+    bare = _HUB_NAME.fullmatch(text) and not path.parent.exists() and path.suffix not in _FILE_SUFFIXES
+    if model and isinstance(source, str) and (bare or text.startswith("hf:")):
+        from smoothcert.models.hub import download
+
+        return download(text.removeprefix("hf:").removeprefix("//"))
+    raise InputError(f"There is no file or folder {text!r}.", field=field)

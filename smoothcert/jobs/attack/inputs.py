@@ -1,0 +1,139 @@
+"""An attack's inputs and classifiers, from a dataset or a generator."""
+
+import math
+from dataclasses import dataclass
+from itertools import chain
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from smoothcert.datasets.arrays import from_arrays
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.options import DataOptions
+from smoothcert.engine.rewrites.graphs import private_copy
+from smoothcert.engine.thread_copies import PerThread
+from smoothcert.errors import InputError
+from smoothcert.jobs.attack.schema import AttackRequest
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.preflight.units import unit_images
+from smoothcert.jobs.searching import (
+    forms_of,
+    function_on,
+    generator_for,
+    kept_with,
+    own_copy,
+    projection_onto,
+    require_gradients,
+    searchable_generator,
+)
+from smoothcert.jobs.smoothed import Pipeline, Smoothed, selected, smoothed_for
+from smoothcert.measure.generated import Generator
+from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
+from smoothcert.measure.projection import Projection
+from smoothcert.schemas.base import Select
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of `dataset` and `generator` is set."""
+
+    dataset: Dataset | None
+    generator: Generator | None
+    indices: range
+    shape: tuple[int, ...]
+    bounds: tuple[float, float] | None
+    """What perturbed inputs are clipped to."""
+    seed: int
+    device: torch.device
+
+    def inputs(self, indices: range, batches: Batches) -> Tensor:
+        if self.generator is not None:
+            return self.generator.images(self.generator.latents(self.seed, indices), batches)
+        assert self.dataset is not None
+        return torch.from_numpy(self.dataset.take(indices)).to(self.device, copy=True)
+
+    def probe(self) -> Tensor:
+        """A few distinct inputs, to check the models on."""
+        first = self.inputs(self.indices[:4], Batches())
+        return torch.cat([first, 0.9 * first[:1] + 0.05])
+
+
+@dataclass(frozen=True)
+class Scene:
+    source: Source
+    classifiers: Forms
+    """From inputs to (rows, classifiers, classes) logits."""
+    classes: int
+    batch: int
+
+
+def source_of(request: AttackRequest, context: Context) -> Source:
+    network, stated = context.resources.model(request.model), request.value_range
+    dataset = generator = None
+    if request.dataset:
+        dataset, network, _ = fit(context.resources.dataset(request.dataset), network)
+        indices, shape, images = selected(request, dataset), dataset.shape, unit_images(dataset, None, network)
+    else:
+        load = generator_for if request.measured == ["unconstrained"] else searchable_generator
+        generator = load(context.resources.model(str(request.generator)), context.device)
+        indices, shape, (low, high) = request.select.indices(request.samples), generator.shape, generator.value_range
+        images = 0 <= low <= high <= 1 and 3 in (len(shape), len(network.input_shape or ()))
+        if not indices:
+            raise InputError(f"select.start is past the last of {request.samples} samples.", field="select")
+    bounds = (stated[0], stated[1]) if stated else (0.0, 1.0) if images else None
+    return Source(dataset, generator, indices, shape, bounds if request.clip else None, request.entropy, context.device)
+
+
+def scene_of(request: AttackRequest, context: Context) -> Scene:
+    source, model = source_of(request, context), context.resources.model
+    ids = {"model": request.model, "second_model": request.second_model}
+    networks = {field: model(id) for field, id in ids.items() if id}
+    denoiser = model(request.denoiser) if request.denoiser else None
+    onto = model(str(request.generator)) if request.project else None
+    pipelines = {
+        field: Pipeline(*(fit(source.dataset, network, denoiser, field)[1:] if source.dataset else (network, denoiser)))
+        for field, network in networks.items()
+    }
+    members = {field: [*filter(None, (each.classifier, each.denoiser, onto))] for field, each in pipelines.items()}
+
+    def forms(field: str, probe: Tensor) -> Forms:
+        if source.generator is not None:
+            function_on(networks[field], source.generator, field)
+        made = forms_of(pipelines[field].function(source.shape), probe, field)
+        require_gradients(members[field], made.tuned, probe, field)
+        return made
+
+    def make() -> tuple[Forms, int, int]:
+        probe = source.probe()
+        each = [forms(field, probe) for field in networks]
+        counts = [form.plain(own_copy(probe)).shape[1] for form in each]
+        if counts[0] != counts[-1]:
+            raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
+        before: Function = nn.Identity()
+        batch = batch_for(_stacked(before, [form.tuned for form in each]), probe[:2], math.prod(source.shape))
+        if onto is not None:
+            projection = cast(Projection, private_copy(projection_onto(onto, source.shape)).to(source.device))
+            before, batch = PerThread(projection), min(batch, projection.batch)
+        plain, tuned = _stacked(before, [form.plain for form in each]), _stacked(before, [form.tuned for form in each])
+        return Forms(plain, tuned), counts[0], batch
+
+    key = ("attack", request.target, source.shape, context.device)
+    return Scene(source, *kept_with([*chain(*members.values())], key, make))
+
+
+def _stacked(before: Function, functions: list[Function]) -> Function:
+    def logits(inputs: Tensor) -> Tensor:
+        inputs = before(inputs)
+        return torch.stack([function(own_copy(inputs)) for function in functions], 1)
+
+    return logits
+
+
+def smoothed_of(request: AttackRequest, model: str, sigma: float, source: Source, context: Context) -> Smoothed:
+    if source.dataset is not None:
+        return smoothed_for(request, model, sigma, source.dataset, context)
+    options = DataOptions(layout="channels_first") if len(source.shape) == 3 else None
+    examples = from_arrays(source.probe().cpu().numpy(), None, options)
+    return smoothed_for(request.model_copy(update={"select": Select()}), model, sigma, examples, context)

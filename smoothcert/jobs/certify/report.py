@@ -1,0 +1,114 @@
+"""The report on one smoothed classifier's certificates."""
+
+from collections.abc import Mapping, Sequence
+
+from smoothcert.jobs.certify.schema import CertifyOptions
+from smoothcert.jobs.smoothing_bound.schema import Diagnosis
+from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
+from smoothcert.report.diagnosis import diagnose
+from smoothcert.report.document import Column, Prose, Report, Section, Table, Tile
+from smoothcert.report.sections.classes import class_sections
+from smoothcert.report.sections.side_by_side import Bracket, side_by_side
+from smoothcert.report.sources import JobSource
+from smoothcert.results.certificates import Certificates
+from smoothcert.results.wording import DOWN, NORMS, counted, given, number, percent, shortened, sure
+
+Witnesses = Mapping[int, tuple[int | None, float | None]]
+"""By input: the class that an attack started from, and the distance that it found."""
+
+PLAIN_MODEL = "Anything about the model without noise. Only the smoothed classifier is covered, so deploy that."
+UNCERTIFIED = "That an input without a certificate can be attacked. A radius is a lower bound."
+OTHER_CHANGES = "Robustness to other kinds of change."
+FAIR_SAMPLE = "if these inputs are a random sample of it that played no part in training or in choosing the settings"
+
+
+def guarantee(options: CertifyOptions) -> str:
+    return (
+        f"For each certified input, no perturbation of {NORMS[options.norm]} length below its radius changes the "
+        f"smoothed classifier's class. Each such claim is false with probability at most α = {given(options.alpha)}."
+    )
+
+
+def certify_report(
+    source: JobSource, found: Certificates, radii: Sequence[float] | None, witnesses: Witnesses | None
+) -> Report:
+    request, figures = found.request, found.figures
+    curve = Curve.of_job(source.name or f"σ = {given(request.sigma)}", found)
+    radii = radii or default_radii([curve])
+    radius = typical_radius([curve], radii)
+    share, at = percent(curve.share(radius) or 0, DOWN), f"{NORMS[request.norm]} radius {given(radius)}"
+    guaranteed, not_guaranteed = [guarantee(request)], [PLAIN_MODEL, UNCERTIFIED, OTHER_CHANGES]
+    tiles = [Tile(share, f"{share_name([curve]).lower()} at {given(radius)}", "certificate")]
+    if curve.labelled:
+        answer = (
+            f"{share} of {counted(curve.inputs, 'input')} are classified correctly and certified at {at}, so with "
+            f"{sure(request.confidence)} at least {percent(curve.lower_bound(radius) or 0, DOWN)} of unseen data is "
+            "correct and robust there."
+        )
+        guaranteed.append(f"The lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
+        if radius:
+            tiles.append(Tile(percent(curve.share(0) or 0, DOWN), "certified accuracy at 0", "certificate"))
+    else:
+        answer = f"{share} of {counted(curve.inputs, 'input')} are certified at {at}. They have no labels."
+        not_guaranteed.insert(0, "That any class is right: without labels there is no accuracy.")
+    if found.decided:
+        asked = shortened(", ".join(map(given, found.decided)), 120)
+        not_guaranteed.insert(0, f"Any radius but those asked for: {asked}.")
+    stepped = found.stepped
+    saved = figures.draws_saved / max(figures.draws + figures.draws_saved, 1)
+    tiles += [
+        Tile(number(curve.average, DOWN), "average radius" + stepped * ", over those asked for", "certificate"),
+        Tile(
+            f"{figures.abstained:,}",
+            f"abstained, and {figures.misclassified:,} wrong" if curve.labelled else "abstained",
+        ),
+        Tile(f"{figures.draws:,}", "draws" + (f", {saved:.0%} saved" if saved >= 0.01 else "")),
+    ]
+    return Report(
+        title="Certification",
+        subject=f"{source.subject} · {request.noise} noise, σ = {given(request.sigma)}",
+        answer=answer,
+        guaranteed=guaranteed,
+        not_guaranteed=not_guaranteed,
+        tiles=tiles,
+        sections=[
+            Section(share_name([curve]), [accuracy_figure([curve]), _accuracy_table(curve, radii)]),
+            *class_sections(found, radius),
+            _brackets(found, witnesses, stepped),
+            limits_section(getattr(figures, "diagnosis", None) or diagnose(request, figures.dimension, found.rows)),
+        ],
+    )
+
+
+def _accuracy_table(curve: Curve, radii: Sequence[float]) -> Table:
+    columns = [
+        Column(radius_name([curve]), "given"),
+        Column("Inputs", "count"),
+        Column(share_name([curve]), "percent"),
+        Column("Unseen data, at least", "percent"),
+    ][: 3 + curve.labelled]
+    rows = [
+        [at, int(curve.counts(at)) if curve.speaks_of(at) else None, curve.share(at), curve.lower_bound(at)]
+        for at in radii
+    ]
+    caption = f"Shares of all {counted(curve.inputs, 'input')}, abstentions included."
+    if curve.labelled:
+        caption += f" The last column holds with {sure(curve.confidence)}."
+    if not all(map(curve.speaks_of, radii)):
+        caption += " A dash: the job did not decide that radius."
+    return Table("accuracy", "At each radius", columns, [row[: len(columns)] for row in rows], caption, "certificate")
+
+
+def _brackets(found: Certificates, witnesses: Witnesses | None, stepped: bool) -> Section:
+    request, brackets = found.request, []
+    for row in found.rows:
+        if row.radius > 0 and row.label in (None, row.prediction) and (witnesses is None or row.index in witnesses):
+            attacked_class, distance = witnesses[row.index] if witnesses else (None, None)
+            witness = distance if attacked_class == row.prediction else None
+            brackets.append(Bracket(row.index, row.radius, row.p_lower, witness))
+    noise = request.noise_at(request.sigma, found.figures.dimension)
+    return side_by_side(brackets, noise, request.norm, attacked=witnesses is not None, stepped=stepped)
+
+
+def limits_section(diagnosis: Diagnosis) -> Section:
+    return Section("What limits the radii, and what to try", [Prose(diagnosis.explanation)], claim="estimate")

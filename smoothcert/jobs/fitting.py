@@ -1,0 +1,141 @@
+"""Bring a dataset and its models together: the size of images, the form of each input, and a lone score's cut."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from smoothcert.datasets.arrays import from_arrays
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.options import DataOptions
+from smoothcert.errors import UnstatedError
+from smoothcert.jobs.preflight.sample import outputs_of, sample_of
+from smoothcert.jobs.searching import kept_with
+from smoothcert.jobs.thresholds import with_cut
+from smoothcert.models.feeding import Inputs, choose_feed, other_layout, takes_rows, unknown_layout
+from smoothcert.models.network import Network
+from smoothcert.models.shapes import Feed, feeds
+from smoothcert.schemas.preflight import Intake
+from smoothcert.theory.confidence import lead_p_value
+
+Found = TypeVar("Found")
+
+_KEPT_FINDINGS = 64
+_COMPARED_INPUTS = 256
+_MOST_P_VALUE = 0.001
+
+
+def fit(
+    dataset: Dataset, classifier: Network, denoiser: Network | None = None, field: str = "model"
+) -> tuple[Dataset, Network, Network | None]:
+    """The dataset fitted to the classifier, which the request cites in `field`, and the models with all settled.
+
+    The same choices give the same copy of a model for as long as it stays warm, so its identity can key a cache.
+    """
+    dataset = fitted_to(dataset, classifier)
+    info = dataset.info
+    inputs = Inputs(dataset.shape, info.given_shape, info.channels_last, info.shape_recorded)
+    try:
+        feed = _remembered(classifier, inputs, partial(choose_feed, classifier, inputs))
+        if denoiser is not None:
+            before = _remembered(denoiser, (inputs, feed), partial(_denoiser_feed, denoiser, inputs, feed))
+            denoiser = _warm(denoiser, replace(denoiser, feed=before))
+            if before.layout != feed.layout and _remembered(
+                classifier, (inputs, feed), partial(other_layout, classifier, inputs.shape, feed)
+            ):
+                raise unknown_layout(classifier, "works on both layouts, and its denoiser takes the other one")
+        data = dataset_key(dataset)
+        settled = _remembered(classifier, (feed, data), partial(_settled, classifier, feed, dataset))
+    except UnstatedError as error:
+        error.field = field if error.field == "model" else error.field
+        raise
+    return dataset, _warm(classifier, settled), denoiser
+
+
+def fitted_to(dataset: Dataset, network: Network) -> Dataset:
+    """Image files brought to the size and the channels that the model expects, and an array to its batch axis."""
+    array = dataset.info.given_shape
+    if dataset.info.single and array and _remembered(network, ("rows", array), partial(takes_rows, network, array)):
+        return _as_rows(dataset, array)
+    shape, resize = network.input_shape or (), network.resize
+    channels = shape[0] if len(shape) == 3 else None
+    if resize is not None:
+        return dataset.resized(resize, channels)
+    return dataset.fitted((shape[1], shape[2]), min(shape[1:]), channels=channels) if len(shape) == 3 else dataset
+
+
+def intake_of(dataset: Dataset, network: Network, denoiser: Network | None = None) -> Intake:
+    """The record of how a fitted dataset is brought to these models. One that `fit` never saw takes it as it is."""
+    info, before = dataset.info, denoiser.feed if denoiser else None
+    feed = network.feed or feeds(dataset.shape, dataset.shape)[0]
+    return Intake(
+        given_shape=list(info.given_shape) if info.given_shape else None,
+        given_type=info.given_type,
+        divided_by=info.divided_by,
+        units_stated=info.units_stated,
+        resize=info.resize,
+        model_shape=list(feed.shape),
+        layout=feed.layout,
+        denoiser_shape=list(before.shape) if before else None,
+        denoiser_layout=before.layout if before else None,
+    )
+
+
+def dataset_key(dataset: Dataset) -> tuple[object, ...]:
+    """Equal for datasets with the same inputs, read in the same way, and the same labels."""
+    return dataset.info, None if dataset.labels is None else hash(dataset.labels.tobytes())
+
+
+def _settled(classifier: Network, feed: Feed, dataset: Dataset) -> Network:
+    """With this feed and its cut, unless the labels show that it was trained with the colours in the other order."""
+    settled = with_cut(replace(classifier, feed=feed), dataset)
+    if dataset.labels is None or (other := other_layout(classifier, dataset.shape, feed)) is None:
+        return settled
+    indices = sample_of(dataset, [classifier], _COMPARED_INPUTS)
+    x = torch.from_numpy(dataset.take(indices))
+    scores = [outputs_of(each.function(dataset.shape), x) for each in (settled, replace(settled, feed=other))]
+    labels = dataset.for_classes(scores[0].shape[1], classifier.class_names).labels
+    assert labels is not None
+    chosen, rival = (each.argmax(1).numpy() == labels[indices] for each in scores)
+    gained, lost = int((rival & ~chosen).sum()), int((chosen & ~rival).sum())
+    if gained > lost and lead_p_value(top=gained, runner_up=lost) < _MOST_P_VALUE:
+        raise unknown_layout(
+            classifier,
+            f"works on both layouts. It gets {chosen.mean():.0%} of {len(x)} inputs right as {feed.layout}, which "
+            f"is how they came, and {rival.mean():.0%} as {other.layout}",
+        )
+    return settled
+
+
+def _denoiser_feed(denoiser: Network, inputs: Inputs, after: Feed) -> Feed:
+    """Its output goes to the classifier, so the classifier's form comes first, unless that is a flattened one."""
+    return choose_feed(denoiser, inputs, after if len(after.shape) > 1 else None)
+
+
+def _as_rows(image: Dataset, array: tuple[int, ...]) -> Dataset:
+    """The (A, B, 3) array that was taken for one image, as A inputs."""
+    info, values = image.info, image.take([0])[0]
+    values = values.transpose(1, 2, 0) if info.channels_last else values
+    if not info.units_stated and info.divided_by != 1:
+        values = np.rint(values * info.divided_by).astype(info.given_type)
+    rows = from_arrays(values, None, DataOptions(shape=array[1:], divide_by=1 if info.units_stated else None))
+    divided_by = info.divided_by if info.units_stated else rows.info.divided_by
+    return replace(rows, info=replace(rows.info, format=info.format, given_type=info.given_type, divided_by=divided_by))
+
+
+def _remembered(network: Network, key: object, find: Callable[[], Found]) -> Found:
+    """Every turn of a job fits its dataset again, and must not repeat the trials."""
+    kept: dict[object, Any] = kept_with([network], ("fitting",), dict)
+    if key not in kept:
+        if len(kept) >= _KEPT_FINDINGS:
+            del kept[next(iter(kept))]
+        kept[key] = find()
+    found: Found = kept[key]
+    return found
+
+
+def _warm(network: Network, settled: Network) -> Network:
+    return kept_with([network], ("settled", settled.feed, settled.threshold, settled.threshold_source), lambda: settled)

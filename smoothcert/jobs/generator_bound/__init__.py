@@ -1,0 +1,1 @@
+"""The `generator_bound` job."""

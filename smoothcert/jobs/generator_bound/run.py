@@ -1,0 +1,276 @@
+"""The `generator_bound` job: Algorithm 1 and Theorem 4 of Fawzi et al. (2018).
+
+Its first tasks search the modulus. Two more may follow: one counts the classifier's classes, and one matches
+generated images with real ones.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.engine.streams import Phase, seed_sequence
+from smoothcert.errors import InputError
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.generator_bound.schema import (
+    GeneratorBoundRequest,
+    GeneratorBoundResult,
+    GeneratorBoundRow,
+    MeanEstimate,
+    QuantileEstimate,
+)
+from smoothcert.jobs.modulus.run import ModulusPlan, curve_of, plan_searches, run_searches, search_notes, summary_of
+from smoothcert.jobs.modulus.schema import GeneratorSummary, ModulusPoint
+from smoothcert.jobs.preflight.units import check_units
+from smoothcert.jobs.searching import (
+    forms_of,
+    function_on,
+    generator_for,
+    kept_with,
+    own_copy,
+    same_layout,
+    search_turn,
+)
+from smoothcert.jobs.stages import Kind, Step
+from smoothcert.measure.checkpoint import Notebook
+from smoothcert.measure.generated import CENSUS, MATCHING, PILOT, Generator, matching_cost
+from smoothcert.measure.gradients import Batches, Function, batch_for
+from smoothcert.theory.generator import Inapplicable, latent_mean, latent_quantile
+from smoothcert.theory.generator_moduli import Modulus, concave_majorant
+from smoothcert.theory.generator_quantiles import best_bound, latent_grid, mean_grid, normalized, share_upper_bounds
+
+Shares = NDArray[np.float64]
+Chore = Literal["census", "matching"]
+
+_PILOT_BATCHES, _FEWEST_PILOT_DRAWS = 32, 128
+_MOST_MATCHED, _MOST_MATCHED_VALUES = 1000, 2**22
+_LEAST_RADIUS = 1e-3
+_ROUNDING = 1e-3
+
+
+class GeneratorBoundPlan(ModulusPlan):
+    tried: list[float]
+    """The latent radii among which Algorithm 1 chooses. The others serve Theorem 4 alone."""
+    chores: list[Chore]
+    """The last tasks."""
+
+
+def _generator(request: GeneratorBoundRequest, context: Context) -> Generator:
+    return generator_for(context.resources.model(request.generator), context.device)
+
+
+def _classifier(model: str, generator: Generator, context: Context) -> tuple[Function, int, Batches]:
+    """A function to (rows, 1, classes) logits, the number of classes, and the batches that suit it."""
+    network = context.resources.model(model)
+    function = function_on(network, generator, "model")
+    latents = generator.latents(0, range(2))
+    probe = generator.images(latents, Batches())
+    key = ("census", generator.shape, context.device)
+    tuned = kept_with([network], key, lambda: forms_of(function, probe, "model")).tuned
+
+    def classify(images: torch.Tensor) -> torch.Tensor:
+        return tuned(own_copy(images))[:, None]
+
+    size = batch_for(lambda rows: classify(generator.forms.tuned(rows)), latents, math.prod(generator.shape))
+    return classify, classify(probe).shape[2], Batches(size)
+
+
+def _real_data(dataset_id: str, generator: Generator, context: Context) -> Dataset:
+    dataset, shape = context.resources.dataset(dataset_id), generator.shape
+    if len(shape) == 3:
+        dataset = dataset.fitted((shape[1], shape[2]), min(shape[1:]), channels=shape[0])
+    if not same_layout(shape, dataset.shape):
+        raise InputError(
+            f"The generator gives shape {shape}, and the dataset's inputs have shape {dataset.shape}.", field="dataset"
+        )
+    if 0 <= generator.value_range[0] <= generator.value_range[1] <= 1:
+        check_units(dataset, None, None)
+    return dataset
+
+
+def _expected_shares(request: GeneratorBoundRequest, context: Context) -> Shares:
+    """The shares that the bounds will use, near enough to choose the latent radii."""
+    if request.model is None:
+        return np.array(request.given_shares())
+    generator = _generator(request, context)
+    classify, classes, batches = _classifier(request.model, generator, context)
+    draws = min(max(_PILOT_BATCHES * batches.size, _FEWEST_PILOT_DRAWS), request.class_samples)
+    census = generator.census(
+        classify, classes, seed=request.entropy, use=PILOT, draws=draws, batches=batches, notebook=Notebook()
+    )
+    counts = census.counts.cpu().numpy()
+    if counts.max() == draws:
+        raise InputError(
+            f"The model put all of {draws} generated inputs in class {counts.argmax()}, and nothing limits the "
+            "robustness of a constant classifier. Check that it belongs with this generator, and its normalisation.",
+            field="model",
+        )
+    return share_upper_bounds(counts * request.class_samples / draws, alpha=request.share_alpha)
+
+
+def _tidy(radii: list[float]) -> list[float]:
+    return sorted({float(f"{max(radius * 1.0005, _LEAST_RADIUS):.4g}") for radius in radii})
+
+
+def plan(request: GeneratorBoundRequest, context: Context) -> GeneratorBoundPlan:
+    notes: list[str] = []
+    if request.dataset:
+        notes += _real_data(request.dataset, _generator(request, context), context).info.notes
+    shares, alpha = _expected_shares(request, context), request.radius_alpha
+    for_mean = [] if request.given_modulus() else _tidy(mean_grid(shares=shares))
+    grid = _tidy(latent_grid(shares=shares, quantiles=request.levels, samples=request.samples, alpha=alpha))
+    tried = request.latent_radii or sorted({*grid, *for_mean})
+    blank = np.zeros((request.samples, len(tried)))
+    if not best_bound(shares=shares, latent_radii=tried, suprema=blank, quantile=request.quantile, alpha=alpha):
+        least = latent_grid(shares=shares, quantiles=[request.quantile], samples=request.samples, alpha=alpha)[0]
+        raise InputError(
+            f"No latent radius is large enough to bound the {request.quantile:g} quantile from {request.samples} "
+            f"samples. Add one of at least {_tidy([least])[0]:g}, or leave latent_radii out.",
+            field="latent_radii",
+        )
+    searches = plan_searches(request, sorted({*tried, *for_mean}), context)
+    wanted: dict[Chore, str | None] = {"census": request.model, "matching": request.dataset}
+    chores = [chore for chore, file in wanted.items() if file]
+    changes = {"tasks": searches.tasks + len(chores), "notes": [*searches.notes, *notes]}
+    return GeneratorBoundPlan(**searches.model_dump() | changes, tried=tried, chores=chores)
+
+
+def run(
+    request: GeneratorBoundRequest, plan: GeneratorBoundPlan, task: int, state: Any, context: Context
+) -> Step[GeneratorBoundRow]:
+    if task < plan.tasks - len(plan.chores):
+        return run_searches(request, plan, task, state, context, GeneratorBoundRow)
+    chore, generator = plan.chores[task - plan.tasks], _generator(request, context)
+
+    def work(notebook: Notebook) -> dict[int, GeneratorBoundRow]:
+        if chore == "census":
+            found = _count_classes(request, generator, context, notebook)
+        else:
+            found = _match(request, generator, Batches(plan.batch), context)
+        context.resources.write(f"scratch/{chore}", json.dumps(found).encode())
+        return {}
+
+    return search_turn(task, state, context, work, units=0, steps=1)
+
+
+def _count_classes(request: GeneratorBoundRequest, generator: Generator, context: Context, notebook: Notebook) -> Any:
+    classify, classes, batches = _classifier(str(request.model), generator, context)
+    seed, draws = request.entropy, request.class_samples
+    census = generator.census(classify, classes, seed=seed, use=CENSUS, draws=draws, batches=batches, notebook=notebook)
+    return census.counts.tolist()
+
+
+def _match(request: GeneratorBoundRequest, generator: Generator, batches: Batches, context: Context) -> Any:
+    dataset = _real_data(str(request.dataset), generator, context)
+    count = min(len(dataset), _MOST_MATCHED, max(_MOST_MATCHED_VALUES // math.prod(generator.shape), 16))
+    random = np.random.default_rng(seed_sequence(request.entropy, Phase.LATENT, 1, MATCHING))
+    real = torch.from_numpy(dataset.take(sorted(random.choice(len(dataset), count, replace=False).tolist())))
+    generated = generator.images(generator.normal(request.entropy, MATCHING, 0, count), batches)
+    return matching_cost(real.to(context.device), generated, request.norm), count
+
+
+def summarise(
+    request: GeneratorBoundRequest, plan: GeneratorBoundPlan, rows: Sequence[GeneratorBoundRow], context: Context
+) -> GeneratorBoundResult:
+    found = {chore: json.loads(context.resources.read(f"scratch/{chore}")) for chore in plan.chores}
+    if "census" in found:
+        shares = np.array(found["census"]) / request.class_samples
+        upper = share_upper_bounds(found["census"], alpha=request.share_alpha)
+    else:
+        shares = upper = np.array(request.given_shares())
+    summary, curve = summary_of(request, plan, rows), curve_of(plan, rows, request.levels, (1 - request.confidence) / 2)
+    suprema = np.array([row.suprema for row in rows])[:, np.isin(plan.latent_radii, plan.tried)]
+    mean = _mean(request, upper, curve, summary, *found.get("matching", (None, None)))
+    notes = search_notes(request, curve)
+    if mean.modulus == "assumed":
+        notes.append("The bound on the mean assumes that the largest suprema among the samples hold for every latent.")
+    if mean.wasserstein_estimate is None:
+        notes.append("Without a dataset, the bound on the mean is for generated data only.")
+    return GeneratorBoundResult(
+        **summary.model_dump(),
+        confidence=request.confidence,
+        class_probabilities=shares.tolist(),
+        class_upper_bounds=upper.tolist(),
+        quantiles=[
+            _quantile(request, level, plan.tried, suprema, (shares, upper), summary) for level in request.levels
+        ],
+        mean=mean,
+        curve=curve,
+        notes=notes,
+    )
+
+
+def _quantile(
+    request: GeneratorBoundRequest,
+    level: float,
+    radii: list[float],
+    suprema: NDArray[np.float64],
+    shares: tuple[Shares, Shares],
+    summary: GeneratorSummary,
+) -> QuantileEstimate:
+    measured, upper = shares
+    best = best_bound(shares=upper, latent_radii=radii, suprema=suprema, quantile=level, alpha=request.radius_alpha)
+    plain = best_bound(shares=measured, latent_radii=radii, suprema=suprema, quantile=level, alpha=None)
+    reason = None if best else "No latent radius was large enough for this quantile. Add radii, or samples."
+    try:
+        latent = latent_quantile(shares=upper, quantile=level)
+    except Inapplicable as unmet:
+        latent, reason = None, str(unmet)
+    return QuantileEstimate(
+        quantile=level,
+        estimate=best.radius if best else None,
+        estimate_normalized=normalized(best.radius if best else None, summary.mean_image_norm),
+        plain_estimate=plain.radius if plain else None,
+        latent_radius=best.latent_radius if best else None,
+        kappa=best.kappa if best else None,
+        latent_estimate=latent,
+        latent_estimate_normalized=normalized(latent, summary.mean_latent_norm),
+        reason=reason,
+    )
+
+
+def _mean(
+    request: GeneratorBoundRequest,
+    upper: Shares,
+    curve: list[ModulusPoint],
+    summary: GeneratorSummary,
+    wasserstein: float | None,
+    matched: int | None,
+) -> MeanEstimate:
+    given, radii = request.given_modulus(), [point.latent_radius for point in curve]
+    latent = estimate = reason = None
+    try:
+        latent = latent_mean(shares=upper)
+        if given:
+            _check_against(given, curve)
+        sampled = concave_majorant(latent_radii=radii, radii=[point.maximum for point in curve], at=latent)
+        estimate = (given.mean(upper) if given else sampled) + (wasserstein or 0.0)
+    except Inapplicable as unmet:
+        reason = str(unmet)
+    return MeanEstimate(
+        estimate=estimate,
+        estimate_normalized=normalized(estimate, summary.mean_image_norm),
+        latent_estimate=latent,
+        latent_estimate_normalized=normalized(latent, summary.mean_latent_norm),
+        modulus="given" if given else "assumed",
+        wasserstein_estimate=wasserstein,
+        wasserstein_samples=matched,
+        reason=reason,
+    )
+
+
+def _check_against(given: Modulus, curve: list[ModulusPoint]) -> None:
+    for point in curve:
+        if point.maximum > (1 + _ROUNDING) * given.radius(point.latent_radius):
+            raise Inapplicable(
+                f"The given modulus is too low: at latent radius {point.latent_radius:g} it allows "
+                f"{given.radius(point.latent_radius):.4g}, and the search moved an image by {point.maximum:.4g}."
+            )
+
+
+KIND = Kind(GeneratorBoundPlan, plan, run, summarise)

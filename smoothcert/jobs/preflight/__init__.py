@@ -1,0 +1,1 @@
+"""The checks that stop a wrong set-up before the long run."""

@@ -1,0 +1,128 @@
+"""Catch a wrong set-up in seconds, before the long run. These draws come from a stream of their own."""
+
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.engine.engine import Engine
+from smoothcert.engine.streams import Phase
+from smoothcert.engine.tuned import in_company
+from smoothcert.engine.votes import Span, classes_of, from_rows, to_rows
+from smoothcert.errors import InputError
+from smoothcert.jobs.fitting import dataset_key, intake_of
+from smoothcert.jobs.preflight.sample import affordable_passes, sample_of
+from smoothcert.jobs.preflight.units import check_units, unit_images, wrong_units
+from smoothcert.jobs.smoothed import Smoothed
+from smoothcert.schemas.preflight import Preflight
+from smoothcert.schemas.smoothing import SamplingRequest
+
+_KEPT_FINDINGS = 64
+_MOST_INPUTS, _FEWEST_INPUTS = 256, 8
+_RATED_INPUTS, _RATED_DRAWS = 16, 32
+
+
+@dataclass(frozen=True)
+class Findings:
+    preflight: Preflight
+    notes: list[str]
+    labels: list[int | None]
+    votes: NDArray[np.int64]
+    """Each class's votes for a few inputs, with those `labels`, from which to estimate the job's draws."""
+
+
+_seen: WeakKeyDictionary[Engine, dict[tuple[object, ...], Findings]] = WeakKeyDictionary()
+
+
+def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
+    """Raise InputError for a set-up that would certify something other than what the user means."""
+    field = "inputs" if getattr(request, "inputs", None) else "dataset"
+    check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
+    # An engine stands for its models, with their layouts and cut, and for its device and precision.
+    seen = _seen.setdefault(smoothed.engine, {})
+    key = (*dataset_key(smoothed.dataset), smoothed.noise, request.value_range is None)
+    if key not in seen:
+        if len(seen) >= _KEPT_FINDINGS:
+            del seen[next(iter(seen))]
+        seen[key] = _examine(request, smoothed)
+    return seen[key]
+
+
+def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
+    dataset, model, voter = smoothed.dataset, smoothed.engine.model, smoothed.voter(seed=0)
+    pipeline = smoothed.pipeline
+    networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
+    indices, passes = sample_of(dataset, networks, _MOST_INPUTS), affordable_passes(dataset.shape, networks)
+    count = len(indices)
+    rows = to_rows(torch.from_numpy(dataset.take(indices)).to(model.device))
+    x = from_rows(rows, dataset.shape)
+
+    noisy_rows = torch.empty_like(rows)
+    for row, index, out in zip(rows, indices, noisy_rows, strict=True):
+        voter.streams.add(row, (Phase.PREFLIGHT, index), 0, out=out[None])
+    noisy_x = from_rows(noisy_rows, dataset.shape)
+    found = classes_of(voter.classify, from_rows(torch.cat([rows, noisy_rows]), dataset.shape), voter.batch)
+    if (broken := np.flatnonzero(found == model.classes)).size:
+        which = f"{'a noisy copy of ' * int(broken[0] >= count)}input {indices[broken[0] % count]}"
+        raise InputError(f"The model gave NaN or infinite logits on {which}.", field="model")
+    clean, noisy = found[:count], found[count:]
+    rated, draws = min(count, _RATED_INPUTS), min(passes // (4 * _RATED_INPUTS), _RATED_DRAWS)
+    if count > 1 and draws > 1:
+        votes = voter.count([Span(x[i], Phase.PREFLIGHT, indices[i], 0, draws) for i in range(rated)])
+    else:
+        votes = (noisy[:rated, None] == np.arange(model.classes)).astype(np.int64)
+
+    labels = None if dataset.labels is None else dataset.labels[indices]
+    network = pipeline.classifier
+    preflight = Preflight(
+        shape=list(dataset.shape),
+        intake=intake_of(dataset, network, pipeline.denoiser),
+        value_range=list(dataset.value_range),
+        fingerprint=dataset.info.fingerprint,
+        classes=model.classes,
+        class_names=list(names) if (names := dataset.info.class_names or network.class_names) else None,
+        normalization=network.normalization.name,
+        threshold=network.threshold,
+        threshold_source=None if network.threshold is None else network.threshold_source,
+        inputs_checked=count,
+        clean_accuracy=None if labels is None else float((clean == labels).mean()),
+        noisy_accuracy=None if labels is None else float((noisy == labels).mean()),
+        precision=model.precision,
+    )
+    if model.precision != "float32":
+        agreement = float((classes_of(partial(in_company, model.plain), noisy_x, voter.batch) == noisy).mean())
+        preflight = preflight.model_copy(update={"float32_agreement": agreement})
+    notes = [*dataset.info.notes, *_accuracy_notes(request, smoothed, clean, noisy, labels)]
+    return Findings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
+
+
+def _accuracy_notes(
+    request: SamplingRequest,
+    smoothed: Smoothed,
+    clean: NDArray[np.int64],
+    noisy: NDArray[np.int64],
+    labels: NDArray[np.int64] | None,
+) -> list[str]:
+    if len(clean) < _FEWEST_INPUTS:
+        return []
+    truth = clean if labels is None else labels
+    chance, sigma = 1 / smoothed.engine.model.classes, smoothed.noise.sigma
+    without, under = float((clean == truth).mean()), float((noisy == truth).mean())
+    if max(without, under) < chance + 0.15 * (1 - chance):
+        return [
+            f"Accuracy is near chance even without noise ({without:.0%} of {len(clean)} inputs). "
+            "Check the order of the classes, the model's normalisation, and that the data belongs to this model."
+        ]
+    if under > chance + 0.25 * (without - chance):
+        return []
+    if sigma > 1 and unit_images(smoothed.dataset, request.value_range, smoothed.pipeline.classifier):
+        raise wrong_units(sigma)
+    figure = "Accuracy" if labels is not None else "Agreement with the clean prediction"
+    return [
+        f"{figure} under noise is near chance ({under:.0%}, against {without:.0%} without), so little can be "
+        f"certified. The model seems not to have been trained with noise of sigma = {sigma:g}. "
+        "Fine-tune it with a train job, put a denoiser before it, or lower sigma."
+    ]

@@ -1,0 +1,94 @@
+"""Split a smoothed classifier's inputs into tasks, and take one turn at a task."""
+
+import math
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from smoothcert.engine.sampler import Procedure, Tally, sample
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.preflight.precision import precision_notes
+from smoothcert.jobs.smoothed import Smoothed
+from smoothcert.jobs.stages import Plan
+from smoothcert.schemas.preflight import Engine, Preflight
+
+_TASKS_WANTED = 32
+_SHORTEST_TASK_SECONDS, _LONGEST_TASK_SECONDS = 1.0, 30.0
+_MOST_TASK_INPUTS, _MOST_TASK_VALUES = 512, 2**24
+_COMPILE_AFTER_SECONDS = {"cpu": 1200, "cuda": 300}
+
+
+class SamplingPlan(Plan):
+    preflight: Preflight
+    group: int
+    """The inputs in one task, whose draws share batches."""
+    compiled: bool
+    engine: Engine
+
+
+@dataclass(frozen=True)
+class Turn:
+    finished: dict[int, Tally]
+    """By position among the selected inputs."""
+    done: float
+    state: Any
+
+
+def plan_sampling(
+    smoothed: Smoothed, preflight: Preflight, notes: list[str], *, draws: float, may_compile: bool
+) -> SamplingPlan:
+    """Tasks of seconds each, for inputs that take `draws` each on average."""
+    inputs = len(smoothed.indices)
+    seconds = inputs * draws / smoothed.plan.draws_per_second
+    notes = [*notes, *precision_notes(smoothed, seconds)]
+    if may_compile and seconds > _COMPILE_AFTER_SECONDS[smoothed.engine.model.device.type]:
+        smoothed = smoothed.compiled()
+        seconds = inputs * draws / smoothed.plan.draws_per_second
+    task_seconds = min(max(seconds / _TASKS_WANTED, _SHORTEST_TASK_SECONDS), _LONGEST_TASK_SECONDS)
+    most = min(_MOST_TASK_INPUTS, max(_MOST_TASK_VALUES // smoothed.noise.dimension, 1))
+    group = min(math.ceil(inputs * task_seconds / seconds), most)
+    return SamplingPlan(
+        tasks=math.ceil(inputs / group),
+        total=inputs,
+        estimated_seconds=seconds,
+        preflight=preflight,
+        notes=notes,
+        group=group,
+        compiled=smoothed.plan.compiled,
+        engine=smoothed.record(),
+    )
+
+
+def take_turn(
+    smoothed: Smoothed, procedure: Procedure, plan: SamplingPlan, task: int, state: Any, context: Context, *, n: int
+) -> Turn:
+    """Sample the task's inputs until the turn is over. `n`, the most draws for one input, scales the progress."""
+    smoothed = smoothed.compiled() if plan.compiled else smoothed
+    indices, classes = smoothed.indices[task * plan.group : (task + 1) * plan.group], smoothed.engine.model.classes
+    state = state or {"begun": 0, "tallies": []}
+    tallies = [Tally(**tally) for tally in state["tallies"]]
+    tallies += [Tally(index, smoothed.label(index), [0] * classes) for index in indices[state["begun"] :]]
+
+    @cache
+    def inputs(index: int) -> torch.Tensor:
+        return torch.from_numpy(smoothed.dataset.take([index]))[0]
+
+    waiting = sample(
+        tallies,
+        procedure,
+        smoothed.voter(),
+        inputs=inputs,
+        round_draws=smoothed.plan.round_draws,
+        pause=context.turn_over,
+    )
+    unfinished = {tally.input for tally in waiting}
+    begun = [tally for tally in waiting if any(tally.counts)]
+    return Turn(
+        finished={smoothed.indices.index(tally.input): tally for tally in tallies if tally.input not in unfinished},
+        done=len(indices) - len(waiting) + sum(min(tally.taken / n, 1) for tally in begun),
+        state={"begun": len(indices) - len(waiting) + len(begun), "tallies": list(map(asdict, begun))}
+        if waiting
+        else None,
+    )

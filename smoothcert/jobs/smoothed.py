@@ -1,0 +1,134 @@
+"""A request's smoothed classifier: its inputs, its noise and its warm engine."""
+
+import json
+import math
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+import torch
+from torch import nn
+
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.engine.engine import Engine, EnginePlan, probe_rows
+from smoothcert.engine.streams import Streams
+from smoothcert.engine.threads import lane_count
+from smoothcert.engine.votes import Voter
+from smoothcert.errors import InputError
+from smoothcert.jobs.context import Context, device_name
+from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.searching import projection_onto
+from smoothcert.models.checks import uses_tf32
+from smoothcert.models.network import Network
+from smoothcert.schemas.preflight import Engine as EngineRecord
+from smoothcert.schemas.smoothing import SamplingRequest
+from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.grid import grid_step
+
+_WARM_ENGINES = 8
+_warm: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The models that a noisy input passes through, in the order denoiser, generator, classifier."""
+
+    classifier: Network
+    denoiser: Network | None = None
+    generator: Network | None = None
+
+    def function(self, shape: tuple[int, ...]) -> nn.Module:
+        function = self.classifier.function(shape)
+        if self.generator is not None:
+            function = nn.Sequential(projection_onto(self.generator, shape), function).eval()
+        return function if self.denoiser is None else nn.Sequential(self.denoiser.function(shape), function).eval()
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    pipeline: Pipeline
+    dataset: Dataset
+    """Fitted to the model, with its labels as the model's outputs."""
+    indices: range
+    noise: Noise
+    engine: Engine
+    plan: EnginePlan
+    seed: int
+    remember: Callable[[str, Callable[[], EnginePlan]], EnginePlan]
+
+    def voter(self, seed: int | None = None) -> Voter:
+        """Counts votes on the job's noise, or on that of another seed."""
+        streams = Streams(self.noise, self.seed if seed is None else seed, self.engine.model.device)
+        return self.engine.voter(self.plan, streams)
+
+    def label(self, index: int) -> int | None:
+        return None if self.dataset.labels is None else int(self.dataset.labels[index])
+
+    def compiled(self) -> "Smoothed":
+        """With compilation, where it is measured to pay on this device."""
+        if not self.engine.model.worth_compiling or self.engine.narrows(self.noise):
+            return self
+        return replace(self, plan=self.remember("compiled", lambda: self.engine.measure_compiled(self.plan)))
+
+    def record(self) -> EngineRecord:
+        device = self.engine.model.device
+        return EngineRecord(
+            device=device_name(device),
+            batch=self.plan.batch,
+            lanes=lane_count(device),
+            optimisations=["subspace_noise"]
+            if self.engine.narrows(self.noise)
+            else list(self.engine.form(self.plan).optimisations),
+            precision=self.engine.model.precision,
+            tf32=uses_tf32(device),
+            draws_per_second=self.plan.draws_per_second,
+            grid_step=grid_step(self.noise),
+        )
+
+
+def selected(request: SamplingRequest, dataset: Dataset) -> range:
+    if not (indices := request.select.indices(len(dataset))):
+        raise InputError(
+            f"select.start is {request.select.start}, but the dataset has only {len(dataset)} inputs.", field="select"
+        )
+    return indices
+
+
+def _warm_engine(pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device) -> Engine:
+    networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
+    key = (*map(id, networks), dataset.shape, device)
+    if key not in _warm:
+        rows = probe_rows(noise.dimension)
+        x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / rows)]))
+        _warm[key] = Engine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others)
+        for network in filter(None, networks):  # An engine goes with its networks, before their ids can be reused.
+            weakref.finalize(network, _warm.pop, key, None)
+        if len(_warm) > _WARM_ENGINES:
+            _warm.popitem(last=False)
+    _warm.move_to_end(key)
+    return _warm[key]
+
+
+def smoothed_for(
+    request: SamplingRequest, model: str, sigma: float, dataset: Dataset, context: Context, generator: str | None = None
+) -> Smoothed:
+    """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`."""
+    resources, helpers = context.resources, (request.denoiser, generator)
+    denoiser, onto = (resources.model(each) if each else None for each in helpers)
+    field = next((cited.field for cited in request.citations() if cited.id == model), "model")
+    dataset, classifier, denoiser = fit(dataset, resources.model(model), denoiser, field)
+    pipeline = Pipeline(classifier, denoiser, onto)
+    indices, shape = selected(request, dataset), dataset.shape
+    noise = request.noise_at(sigma, math.prod(shape))
+
+    engine = _warm_engine(pipeline, dataset, indices, noise, context.device)
+
+    def remember(name: str, measure: Callable[[], EnginePlan]) -> EnginePlan:
+        setting = [name, device_name(context.device), torch.__version__, engine.model.precision, shape, *helpers]
+        text = resources.remembered(model, json.dumps(setting), lambda: json.dumps(asdict(measure())))
+        return EnginePlan(**json.loads(text))
+
+    dataset = dataset.for_classes(engine.model.classes, pipeline.classifier.class_names)
+    plan = remember("narrowed" if engine.narrows(noise) else "engine", lambda: engine.measure(noise))
+    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.entropy, remember)

@@ -1,0 +1,1 @@
+"""The `smoothing_bound` job."""

@@ -1,0 +1,80 @@
+"""Take a `smoothing_bound` job's counts from a finished `certify` job."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from smoothcert.engine.sampler import Certifying, Tally
+from smoothcert.errors import InputError
+from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow
+from smoothcert.jobs.certify.steps import certify_row
+from smoothcert.jobs.context import Context
+from smoothcert.jobs.functions import source_of
+from smoothcert.jobs.smoothed import smoothed_for
+from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRequest
+
+
+class Reused(NamedTuple):
+    request: CertifyRequest
+    result: CertifyResult
+    rows: Sequence[CertifyRow]
+
+
+def reused_job(id: str, context: Context) -> Reused:
+    job = context.resources.finished_job(id)
+    if not (isinstance(job.request, CertifyRequest) and isinstance(job.result, CertifyResult)):
+        raise InputError(f"job must be a finished certify job, and this one is a {job.result.kind}.", field="job")
+    if len(job.rows) != job.result.inputs:
+        raise InputError(f"That job has {len(job.rows)} rows for {job.result.inputs} inputs.", field="job")
+    return Reused(job.request, job.result, cast(Sequence[CertifyRow], job.rows))
+
+
+def check_same_files(
+    request: SmoothingBoundRequest, settings: CertifyRequest, reused: Reused, context: Context
+) -> None:
+    """Refuse to put one classifier's R_x beside another's counts."""
+    then = reused.result.provenance.files if reused.result.provenance else {}
+    now = {cited.field: source_of(cited, context) for cited in request.citations() if cited.role != "job"}
+    for field in sorted(then.keys() | now.keys()):
+        if field not in then or field not in now or then[field].sha256 != now[field].sha256:
+            used = f"the {field} {then[field].name}" if field in then else f"no {field}"
+            raise InputError(
+                f"The reused job ran with {used}. Name the same files to search for R_x, or none.", field=field
+            )
+        if not then[field].same_as(now[field]):
+            raise InputError(
+                f"The reused job ran this {field} as another function, with the options {then[field].options}. "
+                "Load it the same way to search for R_x.",
+                field=field,
+            )
+    dataset, before = context.resources.dataset(settings.dataset), reused.result.preflight
+    smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)
+    network = smoothed.pipeline.classifier
+    if (network.normalization.name, network.precision) != (before.normalization, before.precision):
+        raise InputError(
+            f"The reused job ran this model with normalize = {before.normalization} in {before.precision}. "
+            "Load it the same way to search for R_x.",
+            field="model",
+        )
+    inputs = [(index, smoothed.label(index)) for index in smoothed.indices]
+    same_values = (list(smoothed.dataset.shape), smoothed.dataset.info.fingerprint) == (
+        before.shape,
+        before.fingerprint,
+    )
+    if not same_values or inputs != [(row.index, row.label) for row in reused.rows]:
+        raise InputError("The reused job read other inputs from this file. Read it the same way.", field="dataset")
+
+
+def recertified(
+    rows: Sequence[CertifyRow], settings: CertifyRequest, dimension: int, allowance: float | None
+) -> list[CertifyRow]:
+    """The certificates that these counts give, in the norm now asked for."""
+    if any(not 0 <= row.votes <= row.draws == settings.n for row in rows):
+        raise InputError(f"Not every row of that job has counts out of n = {settings.n} draws.", field="job")
+    procedure = Certifying(settings.rule_at(settings.sigma, dimension, allowance))
+    tallies = (
+        Tally(
+            row.index, row.label, [row.selection_draws], row.candidate, row.draws, row.votes, [(row.draws, row.votes)]
+        )
+        for row in rows
+    )
+    return [certify_row(tally, procedure) for tally in tallies]

@@ -1,0 +1,59 @@
+"""Jobs as the service reports them, and pages of anything."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from smoothcert.jobs.kinds import AnyResult
+from smoothcert.schemas.base import Record
+from smoothcert.schemas.preflight import Preflight
+from smoothcert.schemas.problems import Problem
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "canceled"]
+ItemT = TypeVar("ItemT")
+
+
+class Progress(Record):
+    done: float = 0
+    """In the job's own units, such as inputs. An input that is under way counts in part."""
+    total: int | None = None
+    """Null until a worker has planned the job."""
+    eta_seconds: float | None = None
+
+
+class JobSummary(Record):
+    """A job without its result."""
+
+    id: str
+    kind: str
+    status: JobStatus
+    progress: Progress
+    error: Problem | None = None
+    """Why it failed."""
+    waiting_for: str | None = None
+    """What holds the job up, other than its place in the queue."""
+    request: dict[str, Any]
+    """As resolved, with its seed, and without inline inputs."""
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Job(JobSummary):
+    preflight: Preflight | None = None
+    """What was checked before the long run."""
+    result: AnyResult | None = None
+
+
+class Page(Record, Generic[ItemT]):
+    items: list[ItemT]
+    next: str | None
+    """The cursor of the next page. Null when there is none now."""
+
+
+class RowPage(Page[ItemT], Generic[ItemT]):
+    resume: str | None = None
+    """While the job runs: the cursor at which later rows will appear. Null once it has ended."""

@@ -1,0 +1,104 @@
+"""The `sweep` job."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from smoothcert.jobs.certify.schema import Certification, CertifyOptions, CertifyRequest, CertifyRow
+from smoothcert.jobs.smoothing_bound.schema import Diagnosis, MeanGap
+from smoothcert.schemas.base import Citation, Id, Record, Result, Sigma
+from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.smoothing_query import CeilingsAt
+
+
+class SweepRequest(CertifyOptions):
+    """Certify at several σ: each curve, the best σ for each radius, and how far the ceilings lie above."""
+
+    kind: Literal["sweep"] = "sweep"
+    sigmas: list[Sigma] = Field(min_length=1, max_length=32)
+    """The noise's standard deviations, in the data's units ([0, 1] for images)."""
+    model: Id | None = None
+    """One model for every σ."""
+    models: list[Id] | None = Field(None, min_length=1, max_length=32)
+    """One model for each σ, in the same order."""
+
+    @field_validator("sigmas")
+    @classmethod
+    def _distinct(cls, sigmas: list[float]) -> list[float]:
+        if len(set(sigmas)) < len(sigmas):
+            raise ValueError("Each σ may appear once. To compare two models at one σ, certify each and compare them.")
+        return sigmas
+
+    @model_validator(mode="after")
+    def _a_model_for_each(self) -> Self:
+        if (self.model is None) == (self.models is None):
+            raise ValueError("Give either model, for every σ, or models, with one for each σ.")
+        if self.models is not None and len(self.models) != len(self.sigmas):
+            raise ValueError(f"There are {len(self.models)} models for {len(self.sigmas)} sigmas: give one for each.")
+        return self
+
+    def model_at(self, number: int) -> str:
+        return self.models[number] if self.models else self.model or ""
+
+    def level(self, number: int, dimension: int) -> CertifyRequest:
+        """The certification at the numbered σ. A smaller σ leaves out the radii that n cannot reach with it."""
+        from smoothcert.theory.confidence import lower_bound
+
+        sigma = self.sigmas[number]
+        options = self.model_dump(include=set(CertifyOptions.model_fields) - {"kind"})
+        if self.radii and sigma < max(self.sigmas):
+            noise, best = self.noise_at(sigma, dimension), lower_bound(votes=self.n, draws=self.n, alpha=self.alpha)
+            options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best] or [0]
+        return CertifyRequest.recorded(options | {"sigma": sigma, "model": self.model_at(number)})
+
+    def citations(self) -> list[Citation]:
+        fields = {f"models.{number}": id for number, id in enumerate(self.models or [])} or {"model": self.model or ""}
+        return [*(Citation(field, id, "classifier") for field, id in fields.items()), *super().citations()]
+
+    def check(self, dimension: int | None = None) -> None:
+        super().check(dimension)
+        self.check_at(max(self.sigmas), dimension)
+
+    def most_draws(self, inputs: int) -> int:
+        return len(self.sigmas) * super().most_draws(inputs)
+
+
+class SweepRow(CertifyRow):
+    """One input's certificate at one σ. An input's rows follow each other, in the order of `sigmas`."""
+
+    sigma: float
+    at_p_lower: CeilingsAt
+    """The most that follows from `p_lower` alone. Among three or more classes, the runner-up's rate can give more.
+
+    All null where sampling stopped at the requested radii.
+    """
+
+
+class SweepLevel(Certification):
+    """The figures at one σ."""
+
+    sigma: float
+    model: str
+    mean: MeanGap
+    diagnosis: Diagnosis
+    preflight: Preflight
+    engine: Engine
+
+
+class BestSigma(Record):
+    """The σ with the highest certified accuracy at one radius; the smallest, if several tie."""
+
+    radius: float
+    sigma: float | None
+    """Null where no σ certifies any input."""
+    accuracy: float
+    lower_bound: float
+    """On unseen data, at the request's confidence. It allows for the σ having been picked on these inputs."""
+
+
+class SweepResult(Result):
+    kind: Literal["sweep"] = "sweep"
+    levels: list[SweepLevel]
+    """In the order of `sigmas`."""
+    best: list[BestSigma] | None
+    """Null without labels."""

@@ -1,0 +1,1 @@
+"""The search for the smallest perturbation that changes a class."""

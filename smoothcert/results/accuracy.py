@@ -1,0 +1,66 @@
+"""The figures of a certification, from its rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from smoothcert.jobs.certify.schema import AccuracyPoint, Certification, CertifyOptions, CertifyRow
+from smoothcert.schemas.stopping import StoppingSchedule
+from smoothcert.theory.confidence import accuracy_lower_bound
+from smoothcert.theory.stopping import largest_radius
+
+
+def table_radii(largest: float) -> list[float]:
+    """Round radii from 0 up to `largest`, with the multiples of 0.25 that papers print wherever that is sensible."""
+    if largest <= 0:
+        return [0.0]
+    decade = 10.0 ** math.floor(math.log10(largest / 4))
+    step = max(size * decade for size in (0.5, 1.25, 2.5, 5) if size * decade <= largest / 4)
+    step = min(step, 0.25) if largest <= 4 else step
+    return [float(f"{number * step:.10g}") for number in range(int(largest / step) + 1)]
+
+
+def accuracy_points(rows: Sequence[CertifyRow], radii: Sequence[float], options: CertifyOptions) -> list[AccuracyPoint]:
+    """Certified accuracy at each radius: a share of all rows, abstentions included."""
+    reached = np.sort([row.radius for row in rows if row.certified_at(0)])
+    counts = len(reached) - np.searchsorted(reached, radii)
+    bounds = accuracy_lower_bound(
+        certified=counts, inputs=len(rows), alpha=options.alpha, confidence=options.confidence
+    )
+    return [
+        AccuracyPoint(radius=radius, accuracy=count / len(rows), lower_bound=bound)
+        for radius, count, bound in zip(radii, counts.tolist(), bounds.tolist(), strict=True)
+    ]
+
+
+def certification(
+    options: CertifyOptions,
+    sigma: float,
+    dimension: int,
+    rows: Sequence[CertifyRow],
+    radii: Sequence[float] | None = None,
+    allowance: float | None = None,
+) -> Certification:
+    """The table is at `radii`; else at 0 and the request's radii; else at round radii that n can reach.
+
+    `allowance` is for rows that an earlier job drew: give the one that it recorded.
+    """
+    noise = options.noise_at(sigma, dimension)
+    largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=allowance)
+    radii = radii or (sorted({0.0, *options.radii}) if options.radii else table_radii(largest))
+    labelled = rows[0].label is not None
+    abstained = sum(row.abstained for row in rows)
+    draws = sum(row.selection_draws + row.draws for row in rows)
+    return Certification(
+        inputs=len(rows),
+        dimension=dimension,
+        certified_accuracy=accuracy_points(rows, radii, options) if labelled else None,
+        average_radius=math.fsum(row.radius for row in rows if row.label in (None, row.prediction)) / len(rows),
+        abstained=abstained,
+        misclassified=sum(not row.abstained and row.label not in (None, row.candidate) for row in rows),
+        draws=draws,
+        draws_saved=len(rows) * (options.n0 + options.n) - draws,
+        largest_radius=largest,
+        stopping=StoppingSchedule.of(options.rule_at(sigma, dimension, allowance)),
+    )

@@ -1,0 +1,72 @@
+"""The certificates in a saved job, with the settings that they rest on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from smoothcert.errors import InputError
+from smoothcert.jobs.certify.schema import Certification, CertifyRequest, CertifyResult, CertifyRow
+from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundResult
+from smoothcert.jobs.sweep.schema import SweepRequest, SweepResult
+from smoothcert.results.saved import SavedJob
+from smoothcert.schemas.preflight import Preflight
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """One smoothed classifier on one set of inputs."""
+
+    request: CertifyRequest
+    figures: Certification
+    preflight: Preflight
+    rows: Sequence[CertifyRow]
+
+    @property
+    def labelled(self) -> bool:
+        return self.figures.certified_accuracy is not None
+
+    @property
+    def decided(self) -> list[float] | None:
+        """The only radii that the job speaks of, if it was given any."""
+        return sorted({0.0, *self.request.radii}) if self.request.radii else None
+
+    @property
+    def stepped(self) -> bool:
+        """Whether each row's radius and `p_lower` are only those of a requested radius."""
+        return bool(self.decided) and self.request.stopping == "adaptive"
+
+
+def certificates_in(job: SavedJob) -> list[Certificates]:
+    """One for each σ; none for a kind of job that certifies nothing."""
+    request, result, rows = job.request, job.result, cast("list[CertifyRow]", job.rows)
+    if request.kind != result.kind and not request.dry_run:
+        raise InputError(f"This is the result of a {result.kind} job, but it records a {request.kind} request.")
+    if isinstance(result, CertifyResult) and isinstance(request, CertifyRequest):
+        return [Certificates(request, result, result.preflight, rows)]
+    if isinstance(result, SmoothingBoundResult):
+        return [Certificates(result.certification, result, result.preflight, rows)]
+    if isinstance(result, SweepResult) and isinstance(request, SweepRequest):
+        if [level.sigma for level in result.levels] != request.sigmas:
+            raise InputError("This sweep's levels are not at the sigmas of its request.")
+        return [
+            Certificates(request.level(i, level.dimension), level, level.preflight, rows[i :: len(result.levels)])
+            for i, level in enumerate(result.levels)
+        ]
+    return []
+
+
+def require_one_classifier(kind: str) -> None:
+    """Raise InputError unless a job of this kind certifies one smoothed classifier."""
+    if kind == "sweep":
+        raise InputError("A sweep holds a classifier for each sigma. Run a certify job at the sigma that you chose.")
+    if kind not in ("certify", "smoothing_bound"):
+        raise InputError(f"A {kind} job holds no certificates. Name a certify job.")
+
+
+def only_certificates(job: SavedJob) -> Certificates:
+    """Those of a job that certifies one smoothed classifier, with every row present."""
+    require_one_classifier(job.result.kind)
+    (found,) = certificates_in(job)
+    if not found.rows or len(found.rows) != found.figures.inputs:
+        raise InputError(f"This result is about {found.figures.inputs:,} inputs, but has {len(found.rows):,} rows.")
+    return found

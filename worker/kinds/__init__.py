@@ -1,1 +1,0 @@
-"""One module for each job kind, named as the kind is, with a `KIND` of three functions."""
