@@ -43,7 +43,7 @@ def run(http, request, key):
 
 def kill(service, victim, rng):
     """Whether there was one to kill."""
-    parts = service.keeper.parts
+    parts = service.restarter.parts
     worker = parts[rng.choice([name for name in parts if name != "API"])]
     part = {"API": parts["API"], "Redis": service.redis_keeper.parts["redis"]}.get(victim, worker)
     with suppress(psutil.NoSuchProcess):
@@ -81,7 +81,7 @@ def main(jobs=200, kills=100, seed=0):
                 while sum(not future.done() for future in troubled) > IN_FLIGHT // 2:
                     time.sleep(0.05)
             outcomes = [future.result() for future in troubled]
-        with Store(service.settings, patient=True) as store:
+        with Store(service.settings, retry_forever=True) as store:
             counters = store.counters()
     for name, count in sorted(killed.items()):
         table.add(f"Kills: {name}", count)

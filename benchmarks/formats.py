@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.harness import Table
 from benchmarks.zoo import calibrated
-from smoothcert.engine.engine import Engine
+from smoothcert.engine.engine import VotingEngine
 from smoothcert.engine.streams import Streams
 from smoothcert.engine.tuning import draws_per_second
 from smoothcert.models.load import load_network
@@ -46,7 +46,7 @@ def rates(loaded, shape):
     noise = make_noise("gaussian", sigma=0.25, dimension=x.numel())
     voters, plan = {}, None
     for label, network in loaded.items():
-        engine = Engine(network.function(shape), x, noise, CPU)
+        engine = VotingEngine(network.function(shape), x, noise, CPU)
         plan = plan if plan and network.differentiable else engine.measure()
         voters[label] = engine.voter(plan, Streams(noise, 0, CPU))
     rounds = [{label: draws_per_second(voter, x) for label, voter in voters.items()} for _ in range(ROUNDS)]

@@ -11,7 +11,7 @@ import torch
 from benchmarks.baselines import best_plain_rate, flops_per_draw, peak_flops
 from benchmarks.harness import Table, timed
 from benchmarks.zoo import VisionTransformer, calibrated
-from smoothcert.engine.engine import Engine
+from smoothcert.engine.engine import VotingEngine
 from smoothcert.engine.sampler import Certifying, Tally, sample
 from smoothcert.engine.streams import Streams
 from smoothcert.theory.noise import make_noise
@@ -63,7 +63,7 @@ def main():
         batch, plain = best_plain_rate(copy.deepcopy(function).to(device), x.to(device), batches, classes=classes)
         table.add(f"{name}: plain loop at its best batch, {batch}", plain, "draws/s")
         for precision, target in TARGETS.items():
-            engine = Engine(function, x, noise, device, precision)
+            engine = VotingEngine(function, x, noise, device, precision)
             seconds, plan = timed(engine.measure)
             if arguments.compile and engine.model.worth_compiling:
                 plan = engine.measure_compiled(plan)

@@ -17,7 +17,7 @@ from benchmarks.harness import Table, best_seconds, real, timed
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.store import upkeep
 from smoothcert.store.facade import Store
-from smoothcert.store.turns import Gain, Lease
+from smoothcert.store.turns import Lease, TurnResult
 from tests.support.cluster import OWNER
 from tests.support.samples import connect, ended_job, get_job, job_rows, linear_job, post_job, upload
 from tests.support.service import eventually, running_service
@@ -29,7 +29,7 @@ FLAT = 1.25
 
 
 def api_megabytes(service):
-    return psutil.Process(service.keeper.parts["API"].process.pid).memory_info().rss / 1e6
+    return psutil.Process(service.restarter.parts["API"].process.pid).memory_info().rss / 1e6
 
 
 def poll(url, id, until):
@@ -108,22 +108,22 @@ def history(table, sizes=(1_000, 10_000)):
     """This process plays a worker whose tasks take no time, so that the store's own cost shows."""
     with running_service(workers=0) as service, connect(service.url) as http, Store(service.settings) as store:
         about = {"host": "", "pid": 0, "device": None, "threads": 1, "state": "idle", "version": ""}
-        worker, ids = Lease(store.ledger, WorkerInfo(name="w", started_at=datetime.now(UTC), **about), 600), []
+        worker, ids = Lease(store.records, WorkerInfo(name="w", started_at=datetime.now(UTC), **about), 600), []
 
         def add_jobs(count):
             for _ in range(count):
                 ids.append(store.jobs.submit(OWNER, Sleep()).id)
                 turn = worker.claim(ids[-1])
-                for gain in (plan(1), Gain(rows={0: row(0)}, done=1), Gain(result=RESULT)):
+                for gain in (plan(1), TurnResult(rows={0: row(0)}, done=1), TurnResult(result=RESULT)):
                     _, turn = worker.commit(turn, gain, 0, follow=True)
                 upkeep.archive_jobs(store)
 
         def fill(count):
             """Untimed, so without waiting for the disk."""
-            store.ledger.redis.config_set("appendfsync", "no")
+            store.records.redis.config_set("appendfsync", "no")
             with patch("os.fsync", lambda _: None):
                 add_jobs(count)
-            store.ledger.redis.config_set("appendfsync", "always")
+            store.records.redis.config_set("appendfsync", "always")
             os.sync()
 
         def list_all():
@@ -139,7 +139,7 @@ def history(table, sizes=(1_000, 10_000)):
                 ("Getting a job", "ms"): 10 * best_seconds(lambda: [get_job(http, i) for i in random.sample(ids, 100)]),
                 ("A page of 100 jobs", "ms"): 100 * best_seconds(list_all),
                 ("The API's memory", "MB"): api_megabytes(service),
-            }, store.ledger.redis.info("memory")["used_memory"]
+            }, store.records.redis.info("memory")["used_memory"]
 
         measured, memory = zip(*map(measure, sizes), strict=True)
     compare(table, sizes, measured)

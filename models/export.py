@@ -16,11 +16,12 @@ from smoothcert.models.checks import agrees, varied
 from smoothcert.models.feeding import bare_module, moves_channels
 from smoothcert.models.layers import ChannelsLast
 from smoothcert.models.load import from_module, load_network
-from smoothcert.models.network import Network, Normalization, Role
+from smoothcert.models.network import Network, Normalization
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.probing import trial_inputs
 from smoothcert.models.refusals import first_line
 from smoothcert.models.shapes import Shape
+from smoothcert.vocabulary import Role
 
 _IN_PROCESS = "Run it in this process instead: without --url, or with smoothcert.certify(model, x, y, sigma=...)."
 

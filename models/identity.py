@@ -44,7 +44,7 @@ _ONLY_DESCRIBE = ("module", "format", "named_by", "recipe", "admits", "class_nam
 
 def content_hash(*values: object) -> str:
     """SHA-256 of these objects, the same in every process that has the same packages."""
-    return _Walk({}).digest(values)
+    return _Hasher({}).digest(values)
 
 
 def module_hash(module: nn.Module) -> str:
@@ -60,7 +60,7 @@ def function_hash(content: str, network: Network) -> str:
     return hashlib.sha256(repr((content, stated)).encode()).hexdigest()
 
 
-class _Walk:
+class _Hasher:
     def __init__(self, seen: dict[int, tuple[int, object]]) -> None:
         self._seen = seen
         """By id: an object's place in the walk, and the object, so that its id is not reused."""
@@ -93,7 +93,7 @@ class _Walk:
         if kind in (dict, OrderedDict, MappingProxyType):
             return ["dict", *value.items()]
         if kind in (set, frozenset):
-            return ["set", *sorted(_Walk(dict(self._seen)).digest(item) for item in value)]
+            return ["set", *sorted(_Hasher(dict(self._seen)).digest(item) for item in value)]
         if isinstance(value, torch.Tensor):
             return [kind, value.dtype, tuple(value.shape), vars(value), *_numbers(value)]
         if isinstance(value, np.ndarray):

@@ -14,7 +14,6 @@ from smoothcert.models.layers import Denormalize, Normalize, Reshape, Threshold
 from smoothcert.models.probing import MisfitError, gives_probability, score_count, single_output
 from smoothcert.models.shapes import (
     Feed,
-    Layout,
     Shape,
     canonical,
     feeds,
@@ -26,9 +25,8 @@ from smoothcert.models.shapes import (
     way_in,
 )
 from smoothcert.resize import Resize as Resize
+from smoothcert.vocabulary import Layout, Precision, Role
 
-Role = Literal["classifier", "generator", "denoiser"]
-Precision = Literal["float32", "bfloat16", "float16"]
 NamedBy = Literal["user", "file", "guess"]
 ThresholdSource = Literal["user", "training", "output_range", "labels"]
 

@@ -8,8 +8,8 @@ from typing import get_args
 
 from smoothcert.errors import InputError
 from smoothcert.models import normalization
-from smoothcert.models.network import Normalization, Precision, Role
-from smoothcert.models.shapes import Layout
+from smoothcert.models.network import Normalization
+from smoothcert.vocabulary import Layout, Precision, Role
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from smoothcert.models.checkpoints.layouts import Proposal
 from smoothcert.models.checkpoints.recognise import MismatchError, assemble
 from smoothcert.models.network import Network
 from smoothcert.models.refusals import damaged
-from smoothcert.models.shapes import Layout
 from smoothcert.models.weights import checked
 from smoothcert.resize import Resize
+from smoothcert.vocabulary import Layout
 
 METADATA_KEY = "smoothcert"
 FORMAT_VERSION = 1

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 from torch import nn
 
 from smoothcert.models.layers import ChannelsFirst, ChannelsLast, Reshape
+from smoothcert.vocabulary import Layout
 
 Shape = tuple[int, ...]
-Layout = Literal["channels_first", "channels_last"]
 
 _CHANNELS = (1, 3)
 

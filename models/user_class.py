@@ -24,7 +24,7 @@ from smoothcert.models.options import LoadOptions
 from smoothcert.models.shapes import Shape, canonical
 from smoothcert.models.user_code import imported, running
 
-Arguments = Mapping[str, Any] | Sequence[Any]
+ClassArguments = Mapping[str, Any] | Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class UserModel:
     checkpoint: Path
     model_class: str | Callable[..., Any]
     """`net.py:Net`, `package.module:Net`, or the class itself. A function that gives a module does as well."""
-    model_args: Arguments | None = None
+    model_args: ClassArguments | None = None
     """Keywords, or arguments in their order."""
     input_shape: Shape | None = None
     """One input, as the module takes it."""
@@ -156,7 +156,10 @@ def _numbers_in(name: str, value: Any, seen: dict[int, Any]) -> Iterator[tuple[s
 
 
 def user_model(
-    model: Any, model_class: Any = None, model_args: Arguments | None = None, input_shape: Sequence[int] | None = None
+    model: Any,
+    model_class: Any = None,
+    model_args: ClassArguments | None = None,
+    input_shape: Sequence[int] | None = None,
 ) -> Any:
     """`model` itself without a class, and else the checkpoint at that path with its class."""
     if model_class is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import torch
 from torch import nn
@@ -16,7 +16,7 @@ from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
 from smoothcert.jobs.context import Context, best_device
 from smoothcert.jobs.kinds import KINDS
-from smoothcert.jobs.local import LocalResources, Progress, run_locally
+from smoothcert.jobs.local import LocalResources, ProgressCallback, run_locally
 from smoothcert.jobs.opening import Options, opened
 from smoothcert.jobs.predict.schema import PredictResult, PredictRow
 from smoothcert.limits import Limits
@@ -24,11 +24,8 @@ from smoothcert.models.load import LoadOptions
 from smoothcert.models.network import Network
 from smoothcert.models.user_class import UserModel, user_model
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import JobRequest, Result, Row
+from smoothcert.schemas.base import JobRequest, ResultT, RowT
 from smoothcert.schemas.faults import parse
-
-ResultT = TypeVar("ResultT", bound=Result, covariant=True)
-RowT = TypeVar("RowT", bound=Row)
 
 Model = nn.Module | Network | UserModel | str | PathLike[str]
 
@@ -90,7 +87,7 @@ def _taken(kind: type[Options], given: dict[str, Any]) -> Options:
 def run(
     request: Mapping[str, Any] | JobRequest,
     files: Mapping[str, Any],
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     *,
     options: Mapping[str, Options] | None = None,
     device: str | torch.device | None = None,
@@ -111,7 +108,7 @@ def run(
 def repeat(
     job: SavedJob | str | PathLike[str],
     files: Mapping[str, Any],
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     *,
     device: str | torch.device | None = None,
     limits: Limits | None = None,
@@ -128,10 +125,10 @@ def repeat(
     recorded = saved.result.provenance.files if saved.result.provenance else {}
     if any(source.options is None for source in recorded.values()):
         raise InputError("This result does not record how its files were read. Give their options to `run`.")
-    given = {cited.id: files[cited.field] for cited in request.citations() if cited.field in files}
+    given = {cited.id: files[cited.field] for cited in request.file_refs() if cited.field in files}
     options = {
         cited.id: _taken(DataOptions if cited.role == "dataset" else LoadOptions, dict(source.options or {}))
-        for cited in request.citations()
+        for cited in request.file_refs()
         if (source := recorded.get(cited.field))
     }
     with opened(request, given, options, limits) as resources:
@@ -144,7 +141,7 @@ def repeat(
 def _outcome(
     request: JobRequest,
     resources: LocalResources,
-    progress: Progress | None,
+    progress: ProgressCallback | None,
     device: str | torch.device | None,
     limits: Limits,
 ) -> Outcome[Any, Any]:

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field
 
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.kinds import KINDS
-from smoothcert.schemas.base import Citation, Id, JobRequest
+from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
 
@@ -90,7 +90,7 @@ def upload_options(schema: type[JobRequest]) -> dict[str, UploadOption]:
 class Cited:
     """One thing that a draft names."""
 
-    citation: Citation
+    ref: FileRef
     source: Any
     """A path, an id, a hub name, arrays, a module, or a record of the service's."""
     options: dict[str, Any]
@@ -100,7 +100,7 @@ class Cited:
 @dataclass(frozen=True)
 class Draft:
     request: JobRequest
-    """Each of its ids is a placeholder, the `citation.id` of one of `cited`."""
+    """Each of its ids is a placeholder, the `ref.id` of one of `cited`."""
     cited: list[Cited]
 
     def resolved(self, ids: Mapping[str, str]) -> JobRequest:
@@ -114,16 +114,16 @@ class Draft:
 
     def file(self, field: str | None) -> Cited | None:
         """The model or the dataset that this field of the request names."""
-        return next((one for one in self.cited if one.citation.field == field and one.citation.role != "job"), None)
+        return next((one for one in self.cited if one.ref.field == field and one.ref.role != "job"), None)
 
     def stating(self, file: Cited, options: Mapping[str, Any]) -> "Draft":
         """With these options laid over those of one file."""
-        stated = replace(file, options=_checked(file.citation, overlaid(file.options, options)))
+        stated = replace(file, options=_checked(file.ref, overlaid(file.options, options)))
         return Draft(self.request, [stated if one is file else one for one in self.cited])
 
-    def takers(self, role: str) -> list[Citation]:
+    def takers(self, role: str) -> list[FileRef]:
         """The files of a role that get the options which stand among the job's fields."""
-        return [one for one in _takers(self.request.citations()) if one.role == role]
+        return [one for one in _takers(self.request.file_refs()) if one.role == role]
 
 
 def answered(job: Draft, attempt: Callable[[Draft], T], ask: Callable[[UnstatedError], Reading] | None) -> T:
@@ -148,12 +148,12 @@ def options_schema(role: str) -> type[UploadOptions]:
     return DatasetOptions if role == "dataset" else LocalModelOptions
 
 
-def _takers(citations: list[Citation]) -> list[Citation]:
-    main_role = "classifier" if any(cited.role == "classifier" for cited in citations) else "generator"
-    return [cited for cited in citations if cited.role in ("dataset", main_role)]
+def _takers(refs: list[FileRef]) -> list[FileRef]:
+    main_role = "classifier" if any(cited.role == "classifier" for cited in refs) else "generator"
+    return [cited for cited in refs if cited.role in ("dataset", main_role)]
 
 
-def _checked(cited: Citation, options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked(cited: FileRef, options: Mapping[str, Any]) -> dict[str, Any]:
     parsed = parse(options_schema(cited.role), options) if options else None
     return {name: getattr(parsed, name) for name in options}
 
@@ -179,15 +179,15 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
         sources |= named
     request = parse(schema, {name: _plain(value) for name, value in fields.items()} | {"kind": kind})
 
-    citations = request.citations()
-    takers = {cited: options_schema(cited.role) for cited in _takers(citations)}
+    refs = request.file_refs()
+    takers = {cited: options_schema(cited.role) for cited in _takers(refs)}
     for option, value in shared.items():
         if value is not None and option.schema not in takers.values():
             raise InputError(f"{option.field} is about a file, and this job has no such file.", field=option.field)
-    for name in own.keys() - {cited.field for cited in citations if cited.role != "job"}:
+    for name in own.keys() - {cited.field for cited in refs if cited.role != "job"}:
         raise InputError(f"There are options for {name}, which is not one of this job's files.", field=name)
 
-    def options_of(cited: Citation) -> dict[str, Any]:
+    def options_of(cited: FileRef) -> dict[str, Any]:
         options = {option.field: value for option, value in shared.items() if takers.get(cited) is option.schema}
         chosen = own.get(cited.field, {})
         if cited.field == "second_model" or chosen.keys() & {"model_class", "architecture"}:
@@ -201,7 +201,7 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
             options.setdefault("split", "train")
         return _checked(cited, options)
 
-    return Draft(request, [Cited(cited, sources[cited.id], options_of(cited)) for cited in citations])
+    return Draft(request, [Cited(cited, sources[cited.id], options_of(cited)) for cited in refs])
 
 
 def _plain(value: Any) -> Any:

@@ -19,8 +19,8 @@ import psutil
 from smoothcert.errors import LimitError, SmoothcertError
 from smoothcert.store.failures import CrashError, problem_for
 from smoothcert.store.settings import Settings
-from smoothcert.worker.child_process import Tethered, python
-from smoothcert.worker.messages import Hello, Order, Reply, Setback, Setup
+from smoothcert.worker.child_process import ChildProcess, python
+from smoothcert.worker.messages import ComputeSetup, Hello, Order, Reply, Retry
 
 COMPUTE = tuple(python("smoothcert.worker.compute"))
 HURRY = signal.SIGUSR1
@@ -31,23 +31,23 @@ TUNING = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
 WATCH_SECONDS = 0.05
-CRASH_BLAME = 1 / 4
-LIMIT_BLAME = 1 / 2
+CRASH_RETRY_COST = 1 / 4
+LIMIT_RETRY_COST = 1 / 2
 """A second try starts in a new process, which holds no other job's models."""
 
 
 class Child:
     def __init__(self, settings: Settings, device: str, threads: int | None, command: Sequence[str]) -> None:
         self._limits = settings.limits
-        self._spare = Path(tempfile.gettempdir(), f"smoothcert-{secrets.token_hex(8)}")
+        self._temp_dir = Path(tempfile.gettempdir(), f"smoothcert-{secrets.token_hex(8)}")
         ours, theirs = socket.socketpair()
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # In case it freezes in the middle of a message.
             ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", settings.limits.task_seconds, 0))
         self._pipe = Connection(ours.detach())
-        setup = Setup(device=device, threads=threads, spare=str(self._spare))
+        setup = ComputeSetup(device=device, threads=threads, temp_dir=str(self._temp_dir))
         environment = {**TUNING, **os.environ, **settings.environment()}
         with theirs:
-            self._process = Tethered(
+            self._process = ChildProcess(
                 [*command, setup.model_dump_json()], orphaned="KILL", environment=environment, hand=theirs.fileno()
             )
         with suppress(OSError):  # When the host runs out of memory, Linux should pick this process.
@@ -95,9 +95,9 @@ class Child:
                     return None
             return Reply.model_validate_json(self._pipe.recv_bytes())
         except LimitError as error:
-            return Reply(outcome=Setback(problem=problem_for(error), blame=LIMIT_BLAME, replace=True))
+            return Reply(outcome=Retry(problem=problem_for(error), retry_cost=LIMIT_RETRY_COST, replace=True))
         except (EOFError, OSError):
-            return Reply(outcome=Setback(problem=problem_for(self._crash()), blame=CRASH_BLAME, replace=True))
+            return Reply(outcome=Retry(problem=problem_for(self._crash()), retry_cost=CRASH_RETRY_COST, replace=True))
 
     def _crash(self) -> CrashError:
         code = self._process.end(1)
@@ -108,4 +108,4 @@ class Child:
     def close(self) -> None:
         self._process.end()
         self._pipe.close()
-        shutil.rmtree(self._spare, ignore_errors=True)
+        shutil.rmtree(self._temp_dir, ignore_errors=True)

@@ -20,7 +20,7 @@ def python(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-class Tethered:
+class ChildProcess:
     """A program in a process group of its own, which gets the signal `orphaned` when this process ends."""
 
     def __init__(

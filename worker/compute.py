@@ -24,10 +24,10 @@ from smoothcert.store.failures import StorageError, out_of_space, problem_for
 from smoothcert.store.logs import configure_logging
 from smoothcert.store.records import not_found
 from smoothcert.store.settings import Settings
-from smoothcert.store.turns import INSPECT, PLAN, SUMMARY, Gain, Turn
-from smoothcert.worker.child import CRASH_BLAME, HURRY
+from smoothcert.store.turns import INSPECT, PLAN, SUMMARY, Turn, TurnResult
+from smoothcert.worker.child import CRASH_RETRY_COST, HURRY
 from smoothcert.worker.inspection import convert_dataset, describe_model
-from smoothcert.worker.messages import Hello, Order, Reply, Setback, Setup, answer_orders
+from smoothcert.worker.messages import ComputeSetup, Hello, Order, Reply, Retry, answer_orders
 from smoothcert.worker.stored import StoredResources, Warm
 
 STORAGE_PAUSE_SECONDS = 1.0
@@ -62,8 +62,8 @@ def _device(name: str) -> torch.device:
 
 
 class Compute:
-    def __init__(self, store: Store, setup: Setup) -> None:
-        self._store, self._warm = store, Warm(store, Path(setup.spare))
+    def __init__(self, store: Store, setup: ComputeSetup) -> None:
+        self._store, self._warm = store, Warm(store, Path(setup.temp_dir))
         self._device = _device(setup.device)
         self._cores = setup.threads or torch.get_num_threads()
         self._shares = setup.threads is None and "OMP_NUM_THREADS" not in os.environ
@@ -77,7 +77,7 @@ class Compute:
         return Hello(device=f"{self._device}{model}", threads=self._cores)
 
     def _field(self, id: str, name: str) -> str:
-        for value in self._store.ledger.fields(id, name).values():
+        for value in self._store.records.fields(id, name).values():
             return value
         raise not_found("jobs", id)
 
@@ -97,65 +97,67 @@ class Compute:
         threads = max(1, self._cores // order.turn.sharing) if self._shares else self._cores
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
-        outcome: Gain | Setback
+        outcome: TurnResult | Retry
         try:
             outcome = self._inspect(order.turn.id) if order.turn.task == INSPECT else self._advance(order.turn)
         except Exception as error:
             outcome = self._failure(order.turn, error, time.monotonic() - started)
         return Reply(outcome=outcome, threads=threads, time_left=self._deadline - time.monotonic() > TURN_SECONDS / 2)
 
-    def _inspect(self, id: str) -> Gain:
+    def _inspect(self, id: str) -> TurnResult:
         store, owner = self._store, self._field(id, "owner")
         if self._field(id, "collection") == "models":
-            return Gain(result=describe_model(self._warm.model(store.models.get(owner, id))).model_dump_json())
-        return Gain(result=convert_dataset(store, store.datasets.get(owner, id), self._warm.spare).model_dump_json())
+            return TurnResult(result=describe_model(self._warm.model(store.models.get(owner, id))).model_dump_json())
+        return TurnResult(
+            result=convert_dataset(store, store.datasets.get(owner, id), self._warm.temp_dir).model_dump_json()
+        )
 
-    def _advance(self, turn: Turn) -> Gain:
+    def _advance(self, turn: Turn) -> TurnResult:
         owner, request = self._job(turn.id)
         resources = StoredResources(self._warm, owner, turn)
         context = HurriedContext(
             resources, self._device, self._store.settings.limits, self._deadline, cores=self._cores, hurry=self.hurry
         )
         if turn.task == PLAN:
-            for cited in request.citations():
+            for cited in request.file_refs():
                 self._store.jobs.inspected(owner, cited)
             plan = runner.plan_job(request, context)
             outline = plan.model_dump_json(include=set(Plan.model_fields))
-            return Gain(plan=plan.model_dump_json(), outline=outline, tasks=plan.tasks)
+            return TurnResult(plan=plan.model_dump_json(), outline=outline, tasks=plan.tasks)
         plan = self._plan(turn.id)
         if turn.task == SUMMARY:
             rows = list(self._store.jobs.all_rows(owner, turn.id))
-            return Gain(result=runner.summarise_job(request, plan, rows, context).model_dump_json())
+            return TurnResult(result=runner.summarise_job(request, plan, rows, context).model_dump_json())
         step = runner.run_turn(request, plan, int(turn.task), json.loads(turn.state), context)
-        return Gain(
+        return TurnResult(
             rows={position: row.model_dump_json() for position, row in step.rows.items()},
             done=step.done,
             state=None if step.state is None else json.dumps(step.state),
         )
 
-    def _failure(self, turn: Turn, error: Exception, seconds: float) -> Gain | Setback:
+    def _failure(self, turn: Turn, error: Exception, seconds: float) -> TurnResult | Retry:
         """The user's errors are final. The storage is waited for, and anything else is tried a few times."""
         if not isinstance(error, StorageError) and not self._store.readiness().storage:
             error = StorageError("The storage is not there.")  # A missing file is then no fault of the upload.
         problem = problem_for(error)
         if isinstance(error, StorageError) or out_of_space(error):
             if turn.task == INSPECT and problem.status == 507:  # Unpacking it again would fill the disk again.
-                return Gain(error=problem.model_dump_json())
-            blame = (seconds + STORAGE_PAUSE_SECONDS) / self._store.settings.storage_patience_seconds
-            return Setback(problem=problem, blame=blame, pause=STORAGE_PAUSE_SECONDS)
+                return TurnResult(error=problem.model_dump_json())
+            retry_cost = (seconds + STORAGE_PAUSE_SECONDS) / self._store.settings.storage_patience_seconds
+            return Retry(problem=problem, retry_cost=retry_cost, pause=STORAGE_PAUSE_SECONDS)
         if isinstance(error, SmoothcertError):
-            return Gain(error=problem.model_dump_json())
+            return TurnResult(error=problem.model_dump_json())
         log.error("A task raised an error", exc_info=error, extra={"job": turn.id, "task": turn.task})
         # After a CUDA error every later call in the process fails too, and memory may be held by warm models.
         tainted = self._device.type == "cuda" or isinstance(error, MemoryError | torch.AcceleratorError)
-        return Setback(problem=problem, blame=CRASH_BLAME, replace=tainted)
+        return Retry(problem=problem, retry_cost=CRASH_RETRY_COST, replace=tainted)
 
 
 def main() -> None:
-    settings, setup = Settings.load(), Setup.model_validate_json(sys.argv[1])
+    settings, setup = Settings.load(), ComputeSetup.model_validate_json(sys.argv[1])
     configure_logging(settings.log_level)
     try:
-        compute = Compute(Store(settings, patient=True), setup)
+        compute = Compute(Store(settings, retry_forever=True), setup)
     except SmoothcertError as error:
         sys.exit(str(error))
     for number in (HURRY, signal.SIGTERM, signal.SIGINT):

@@ -17,8 +17,8 @@ def _arguments(options: UploadOptions) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
 
 
-def read_model(store: Store, upload: ModelUpload, spare: Path) -> Network:
-    with store.blobs.on_disk(store.models.file(upload.id), spare) as path:
+def read_model(store: Store, upload: ModelUpload, temp_dir: Path) -> Network:
+    with store.blobs.on_disk(store.models.file(upload.id), temp_dir) as path:
         return load_network(path, LoadOptions(**_arguments(upload.options)), store.settings.limits)
 
 
@@ -38,11 +38,11 @@ def describe_model(network: Network) -> ModelInfo:
     )
 
 
-def convert_dataset(store: Store, upload: DatasetUpload, spare: Path) -> DatasetInfo:
+def convert_dataset(store: Store, upload: DatasetUpload, temp_dir: Path) -> DatasetInfo:
     """Write the stored form, from which a task reads only its own rows."""
     with (
-        store.blobs.on_disk(store.datasets.file(upload.id), spare) as source,
-        store.blobs.filling(store.datasets.converted(upload.id), f"datasets/{upload.id}/scratch", spare) as folder,
+        store.blobs.on_disk(store.datasets.file(upload.id), temp_dir) as source,
+        store.blobs.filling(store.datasets.converted(upload.id), f"datasets/{upload.id}/scratch", temp_dir) as folder,
     ):
         info = convert(source, folder, DataOptions(**_arguments(upload.options)), store.settings.limits)
     return DatasetInfo.model_validate(asdict(info))

@@ -7,18 +7,18 @@ from multiprocessing.connection import Connection
 
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.problems import Problem
-from smoothcert.store.turns import Gain, Turn
+from smoothcert.store.turns import Turn, TurnResult
 from smoothcert.worker.child_process import HANDED
 
 
-class Setup(Record):
+class ComputeSetup(Record):
     """The compute process's one argument."""
 
     device: str
     """`auto`, `cpu` or `cuda:N`."""
     threads: int | None
     """None for an even share of the host's cores."""
-    spare: str
+    temp_dir: str
     """A folder for copies of remote files, which goes when the process does."""
 
 
@@ -35,12 +35,12 @@ class Order(Record):
     """Whether it continues the previous order's time on the worker."""
 
 
-class Setback(Record):
+class Retry(Record):
     """A turn that may go better when tried again."""
 
     problem: Problem
     """What the job fails with, if it keeps happening."""
-    blame: float
+    retry_cost: float
     """One over the number of tries that it gets."""
     replace: bool = False
     """Whether the compute process can no longer be trusted."""
@@ -49,7 +49,7 @@ class Setback(Record):
 
 
 class Reply(Record):
-    outcome: Gain | Setback
+    outcome: TurnResult | Retry
     threads: int | None = None
     time_left: bool = False
     """Whether the job's next task should follow at once."""

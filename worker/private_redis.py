@@ -14,8 +14,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from smoothcert.errors import ConflictError, SmoothcertError
-from smoothcert.worker.child_process import Tethered
-from smoothcert.worker.restarter import Keeper
+from smoothcert.worker.child_process import ChildProcess
+from smoothcert.worker.restarter import Restarter
 
 LONGEST_SOCKET_PATH = 100
 OLDEST_REDIS = (6, 2)
@@ -66,7 +66,7 @@ def _version(url: str) -> tuple[int, ...] | None:
 
 
 @contextmanager
-def private_redis(data_dir: Path) -> Iterator[tuple[str, Keeper]]:
+def private_redis(data_dir: Path) -> Iterator[tuple[str, Restarter]]:
     """The URL of the folder's Redis, and what keeps it running. Raises ConflictError if the folder is in use."""
     program = redis_program()
     if program is None:
@@ -90,14 +90,14 @@ def private_redis(data_dir: Path) -> Iterator[tuple[str, Keeper]]:
         url = f"unix://{quote(str(socket))}"
         options = {"dir": str(folder), "unixsocket": str(socket), **_OPTIONS}
         command = [program, *(word for name, value in options.items() for word in (f"--{name}", value))]
-        keeper = Keeper()
-        stack.callback(keeper.stop)
-        keeper.start("redis", lambda: Tethered(command, hand=lock))
+        restarter = Restarter()
+        stack.callback(restarter.stop)
+        restarter.start("redis", lambda: ChildProcess(command, hand=lock))
         try:
-            keeper.wait_for("redis", lambda: _version(url) is not None)
+            restarter.wait_for("redis", lambda: _version(url) is not None)
         except SmoothcertError as error:
             raise SmoothcertError(f"{error} See {folder / 'redis.log'}.") from None
         if (_version(url) or OLDEST_REDIS) < OLDEST_REDIS:
             raise SmoothcertError(f"{program} is too old: smoothcert needs Redis 6.2 or newer.")
         (data_dir / URL_FILE).write_text(url)
-        yield url, keeper
+        yield url, restarter

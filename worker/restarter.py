@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from smoothcert.errors import SmoothcertError
-from smoothcert.worker.child_process import Tethered
+from smoothcert.worker.child_process import ChildProcess
 
 STOP_SECONDS = 10
 TRIAL_SECONDS = 30
@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 @dataclass
 class Part:
     name: str
-    launch: Callable[[], Tethered]
-    process: Tethered
+    launch: Callable[[], ChildProcess]
+    process: ChildProcess
     started: float
     on_trial: bool = True
     """Whether this is its first start, and it has not been seen to work."""
@@ -30,7 +30,7 @@ class Part:
     due: float | None = None
 
 
-class Keeper:
+class Restarter:
     def __init__(self) -> None:
         self.parts: dict[str, Part] = {}
         self._lock = threading.Lock()
@@ -38,7 +38,7 @@ class Keeper:
         self._failure: str | None = None
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def start(self, name: str, launch: Callable[[], Tethered]) -> None:
+    def start(self, name: str, launch: Callable[[], ChildProcess]) -> None:
         with self._lock:
             self.parts[name] = Part(name, launch, launch(), time.monotonic())
 

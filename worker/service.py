@@ -16,9 +16,9 @@ from typing import IO, Any
 from smoothcert.errors import ConflictError, SmoothcertError
 from smoothcert.store.facade import Store
 from smoothcert.store.settings import Settings
-from smoothcert.worker.child_process import Tethered, python
+from smoothcert.worker.child_process import ChildProcess, python
 from smoothcert.worker.private_redis import URL_FILE, private_redis
-from smoothcert.worker.restarter import Keeper
+from smoothcert.worker.restarter import Restarter
 
 CLI = python("smoothcert.cli.main")
 
@@ -28,9 +28,9 @@ class Service:
     url: str
     data_dir: Path
     settings: Settings
-    keeper: Keeper
+    restarter: Restarter
     """Of the API and the workers."""
-    redis_keeper: Keeper
+    redis_keeper: Restarter
 
 
 def default_data_dir() -> Path:
@@ -49,11 +49,13 @@ def worker_devices(device: str, workers: int | None) -> list[str]:
 
 
 def start_workers(
-    keeper: Keeper, settings: Settings, devices: list[str], threads: int | None, output: IO[bytes] | None = None
+    restarter: Restarter, settings: Settings, devices: list[str], threads: int | None, output: IO[bytes] | None = None
 ) -> None:
     for number, device in enumerate(devices):
         command = [*CLI, "worker", "--workers=1", f"--device={device}", *([f"--threads={threads}"] if threads else [])]
-        keeper.start(f"worker {number}", partial(Tethered, command, environment=settings.environment(), output=output))
+        restarter.start(
+            f"worker {number}", partial(ChildProcess, command, environment=settings.environment(), output=output)
+        )
 
 
 def _free_port(host: str, port: int) -> int:
@@ -96,15 +98,15 @@ def run_service(
         with Store(loaded) as store:
             store.prepare()
         port = _free_port(host, port)
-        keeper = Keeper()
-        stack.callback(keeper.stop)
+        restarter = Restarter()
+        stack.callback(restarter.stop)
         api = [*CLI, "api", f"--host={host}", f"--port={port}"]
-        keeper.start("API", partial(Tethered, api, environment=loaded.environment(), output=output))
-        start_workers(keeper, loaded, worker_devices(device, workers), threads, output)
+        restarter.start("API", partial(ChildProcess, api, environment=loaded.environment(), output=output))
+        start_workers(restarter, loaded, worker_devices(device, workers), threads, output)
         address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        keeper.wait_for("API", partial(_listening, address, port))
+        restarter.wait_for("API", partial(_listening, address, port))
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        yield Service(url, data_dir, loaded, keeper, redis_keeper)
+        yield Service(url, data_dir, loaded, restarter, redis_keeper)
 
 
 @contextmanager

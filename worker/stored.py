@@ -34,8 +34,8 @@ def _bytes(network: Network) -> int:
 class Warm:
     """The uploads that were used last."""
 
-    def __init__(self, store: Store, spare: Path) -> None:
-        self.store, self.spare = store, spare
+    def __init__(self, store: Store, temp_dir: Path) -> None:
+        self.store, self.temp_dir = store, temp_dir
         self._models: OrderedDict[str, Network] = OrderedDict()
         self.dataset: Callable[[str], Dataset] = lru_cache(WARM_UPLOADS)(self._open)
 
@@ -45,7 +45,7 @@ class Warm:
 
     def model(self, upload: ModelUpload) -> Network:
         if upload.id not in self._models:
-            self._models[upload.id] = read_model(self.store, upload, self.spare)
+            self._models[upload.id] = read_model(self.store, upload, self.temp_dir)
             budget = self.store.settings.limits.compute_memory_bytes * WARM_SHARE
             # One job may use three models at once: a classifier, a denoiser and a generator.
             while len(self._models) > 3 and (
@@ -64,7 +64,7 @@ class StoredResources:
         return self._warm.model(self._store.models.get(self._owner, id))
 
     def dataset(self, id: str) -> Dataset:
-        self._store.ledger.require(self._owner, "datasets", id)
+        self._store.records.require(self._owner, "datasets", id)
         return self._warm.dataset(id)
 
     def source(self, id: str) -> Source:
@@ -81,7 +81,7 @@ class StoredResources:
 
     def _fence(self) -> None:
         """A worker that was given up for lost must not change the files of the one that took over."""
-        if not holds(self._store.ledger, self._turn):
+        if not holds(self._store.records, self._turn):
             raise ConflictError("This turn no longer counts.")
 
     def add_model(self, network: Network, name: str) -> str:
@@ -93,9 +93,9 @@ class StoredResources:
         return self._store.models.add(self._owner, options, data, token=token, info=info).id
 
     def remembered(self, model: str, key: str, make: Callable[[], str]) -> str:
-        ledger = self._store.ledger
-        text: bytes | None = ledger.redis.hget(redis_key("notes", model), key)
-        return (ledger.call("remember", id=model, name=key, text=make()) if text is None else text).decode()
+        records = self._store.records
+        text: bytes | None = records.redis.hget(redis_key("notes", model), key)
+        return (records.call("remember", id=model, name=key, text=make()) if text is None else text).decode()
 
     def write(self, name: str, data: bytes) -> None:
         self._fence()

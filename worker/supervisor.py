@@ -24,9 +24,9 @@ from smoothcert.limits import GIB
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.store import upkeep
 from smoothcert.store.facade import Store
-from smoothcert.store.turns import INSPECT, Gain, Lease, Turn, holds
+from smoothcert.store.turns import INSPECT, Lease, Turn, TurnResult, holds
 from smoothcert.worker.child import COMPUTE, Child
-from smoothcert.worker.messages import Order, Setback
+from smoothcert.worker.messages import Order, Retry
 
 CANCEL_CHECK_SECONDS = 0.25
 CANCEL_GRACE_SECONDS = 1.25
@@ -49,9 +49,9 @@ class Supervisor(SimpleWorker):
     ) -> None:
         host, pid = socket.gethostname(), os.getpid()
         super().__init__(
-            [store.ledger.queue],
+            [store.records.queue],
             name=f"{'-'.join(host.split())}.{pid}.{secrets.token_hex(3)}",
-            connection=store.ledger.redis,
+            connection=store.records.redis,
             serializer=JSONSerializer,
             worker_ttl=20,  # RQ blocks on the queue for 15 s less than this.
         )
@@ -66,7 +66,7 @@ class Supervisor(SimpleWorker):
             started_at=datetime.now(UTC),
         )
         self._store = store
-        self._lease = Lease(store.ledger, info, store.settings.lease_seconds)
+        self._lease = Lease(store.records, info, store.settings.lease_seconds)
         self._new_child = partial(Child, store.settings, device, threads, compute)
         self._child: Child | None = None
         self._turn: Turn | None = None
@@ -112,7 +112,7 @@ class Supervisor(SimpleWorker):
             log.warning("Worker lost, and its task handed back", extra={"worker": name})
 
     def _check_turn(self) -> None:
-        if (turn := self._turn) and not holds(self._store.ledger, turn):
+        if (turn := self._turn) and not holds(self._store.records, turn):
             self._void = turn
 
     def _tidy(self) -> None:
@@ -187,7 +187,7 @@ class Supervisor(SimpleWorker):
     def _take(self, child: Child, order: Order) -> Turn | None:
         turn, started = order.turn, time.monotonic()
         about = {"job" if turn.task != INSPECT else "upload": turn.id, "task": turn.task, "worker": self.name}
-        size = int(self._store.ledger.fields(turn.id, "size").get("size", 0)) if turn.task == INSPECT else 0
+        size = int(self._store.records.fields(turn.id, "size").get("size", 0)) if turn.task == INSPECT else 0
         self._turn = turn
         reply = child.carry_out(order, 1 + size / GIB, self._grace)
         self._turn, seconds = None, time.monotonic() - started
@@ -196,7 +196,7 @@ class Supervisor(SimpleWorker):
             self._drop_child()
             self._lease.release(turn)
             return None
-        if isinstance(reply.outcome, Setback):
+        if isinstance(reply.outcome, Retry):
             self._suffer(turn, reply.outcome, about)
             return None
         self._describe(threads=reply.threads)
@@ -206,13 +206,13 @@ class Supervisor(SimpleWorker):
         log.log(level, message, extra=about | {"seconds": round(seconds, 4)})
         return following
 
-    def _suffer(self, turn: Turn, setback: Setback, about: dict[str, str]) -> None:
-        log.warning("Turn lost", extra=about | {"cause": setback.problem.detail})
-        if setback.replace:
+    def _suffer(self, turn: Turn, retry: Retry, about: dict[str, str]) -> None:
+        log.warning("Turn lost", extra=about | {"cause": retry.problem.detail})
+        if retry.replace:
             self._drop_child()
-        blame = 0 if self._stop_requested else setback.blame  # A shutdown may signal every process at once.
-        self._lease.release(turn, blame, setback.problem, notice=setback.problem.detail if setback.pause else None)
-        time.sleep(setback.pause)
+        retry_cost = 0 if self._stop_requested else retry.retry_cost  # A shutdown may signal every process at once.
+        self._lease.release(turn, retry_cost, retry.problem, notice=retry.problem.detail if retry.pause else None)
+        time.sleep(retry.pause)
 
     def _grace(self) -> float | None:
         if self._void is self._turn:
@@ -241,9 +241,9 @@ class Supervisor(SimpleWorker):
         log.info("Worker stopped", extra={"worker": self.name})
 
 
-def _news(gain: Gain) -> tuple[int, str]:
-    if gain.error:
-        return logging.INFO, f"Failed: {json.loads(gain.error)['detail']}"
-    if gain.result:
+def _news(result: TurnResult) -> tuple[int, str]:
+    if result.error:
+        return logging.INFO, f"Failed: {json.loads(result.error)['detail']}"
+    if result.result:
         return logging.INFO, "Finished"
-    return (logging.INFO, "Planned") if gain.plan else (logging.DEBUG, "Turn committed")
+    return (logging.INFO, "Planned") if result.plan else (logging.DEBUG, "Turn committed")

@@ -16,9 +16,9 @@ from smoothcert.app.examples import JOB_EXAMPLES
 from smoothcert.jobs.certify.schema import CertifyRequest
 from smoothcert.jobs.kinds import AnyRequest
 from smoothcert.jobs.status import Job, JobSummary, Page
-from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions, UploadT
 from smoothcert.store.failures import EXPECTED
-from smoothcert.store.uploads import Uploads, UploadT
+from smoothcert.store.uploads import UploadStore
 
 router = APIRouter(tags=["jobs"])
 IdempotencyKey = Annotated[
@@ -57,7 +57,7 @@ def start_demo(response: Response, store: StoreDep, owner: Owner, idempotency_ke
     return job
 
 
-def _bundled(uploads: Uploads[UploadT], owner: str, path: Path, options: UploadOptions) -> str:
+def _bundled(uploads: UploadStore[UploadT], owner: str, path: Path, options: UploadOptions) -> str:
     data = path.read_bytes()
     return (uploads.find(owner, hashlib.sha256(data).hexdigest(), options) or uploads.add(owner, options, data)).id
 

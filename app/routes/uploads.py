@@ -10,8 +10,8 @@ from pydantic import Field, field_validator
 from smoothcert.app.dependencies import ChangesDep, Owner, PageQuery, StoreDep, WaitSeconds
 from smoothcert.app.downloads import BINARY, attachment, binary_answer
 from smoothcert.jobs.status import Page
-from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
-from smoothcert.store.uploads import Uploads, UploadT
+from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions, UploadT
+from smoothcert.store.uploads import UploadStore
 
 router = APIRouter()
 _OCTETS = "application/octet-stream"
@@ -50,7 +50,7 @@ class UploadsQuery(PageQuery):
 
 
 async def _confirmed(
-    uploads: Uploads[UploadT], owner: str, id: str, options: Confirmation, request: Request, response: Response
+    uploads: UploadStore[UploadT], owner: str, id: str, options: Confirmation, request: Request, response: Response
 ) -> UploadT:
     # An option that was left out has its default in `options`, which must not replace the upload's own.
     given = options.model_dump(include=set(request.query_params) - {"replace"})

@@ -16,8 +16,9 @@ from smoothcert.models.architectures.blocks import BasicBlock, PaddedShortcut, p
 from smoothcert.models.architectures.dncnn import DnCNN
 from smoothcert.models.architectures.resnet import FOUR_STAGES, ResNet, Stem
 from smoothcert.models.architectures.wide import WideResNet
-from smoothcert.models.network import Network, Role
+from smoothcert.models.network import Network
 from smoothcert.models.normalization import PRESETS, SIGNED
+from smoothcert.vocabulary import Role
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _dcgan(plan: Blueprint, filters: int = 64) -> nn.Module:
     channels, height, width = plan.image(8)
     if not dcgan.doublings(height, width):
         raise _refusal(f"{plan.name} makes images with even sides, such as 28, 32 or 64, not {height}×{width}.")
-    return dcgan.Generator(plan.classes, channels, height, width, filters=filters)
+    return dcgan.DcganGenerator(plan.classes, channels, height, width, filters=filters)
 
 
 def _dncnn(plan: Blueprint, depth: int = 17, filters: int = 64) -> nn.Module:

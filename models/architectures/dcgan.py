@@ -15,7 +15,7 @@ def doublings(height: int, width: int) -> int:
     return count
 
 
-class Generator(nn.Module):
+class DcganGenerator(nn.Module):
     """From (N, latent) to images in [-1, 1]. The last hidden layer has `filters` channels."""
 
     def __init__(self, latent: int, channels: int, height: int, width: int, *, filters: int) -> None:

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from smoothcert.models.architectures.blocks import BasicBlock, Bottleneck, convolution, projection
 
-Block = type[BasicBlock] | type[Bottleneck]
+BlockClass = type[BasicBlock] | type[Bottleneck]
 Stem = Literal["cifar", "svhn", "imagenet"]
 
-FOUR_STAGES: dict[int, tuple[Block, tuple[int, ...]]] = {
+FOUR_STAGES: dict[int, tuple[BlockClass, tuple[int, ...]]] = {
     10: (BasicBlock, (1, 1, 1, 1)),
     18: (BasicBlock, (2, 2, 2, 2)),
     26: (Bottleneck, (2, 2, 2, 2)),
@@ -35,7 +35,7 @@ class ResNet(nn.Module):
         *,
         stem: Stem,
         width: int,
-        block: Block,
+        block: BlockClass,
         depths: Sequence[int],
         shortcut: Callable[[int, int, int], nn.Module] = projection,
     ) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from smoothcert.models import normalization
-from smoothcert.models.huggingface.processors import Processor, Settings, unreproduced
+from smoothcert.models.huggingface.processors import HubSettings, Processor, unreproduced
 from smoothcert.models.network import Normalization
 from smoothcert.resize import Interpolation, Resize
 
@@ -15,7 +15,7 @@ _PILLOW_FILTERS: dict[Any, Interpolation] = dict(enumerate(get_args(Interpolatio
 _CONVNEXT_WARPS_FROM = 384
 
 
-def timm_resize(settings: Settings) -> Resize:
+def timm_resize(settings: HubSettings) -> Resize:
     """What `timm.data.create_transform` does for evaluation, at the size of training."""
     _, height, width = settings.get("input_size") or (3, 224, 224)
     share, mode = settings.get("crop_pct") or 0.875, settings.get("crop_mode") or "center"
@@ -28,7 +28,7 @@ def timm_resize(settings: Settings) -> Resize:
     return replace(resize, unavailable=f"timm's crop mode {str(mode)[:100]!r} is not reproduced at this size")
 
 
-def timm_normalization(settings: Settings) -> Normalization:
+def timm_normalization(settings: HubSettings) -> Normalization:
     usual = normalization.PRESETS["imagenet"]
     return normalization.constants(settings.get("mean") or usual.mean, settings.get("std") or usual.std, "file")
 

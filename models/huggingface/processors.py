@@ -9,7 +9,7 @@ from typing import Any
 
 from smoothcert.errors import InputError
 
-Settings = Mapping[str, Any]
+HubSettings = Mapping[str, Any]
 
 _BILINEAR, _BICUBIC = 2, 3
 
@@ -37,12 +37,12 @@ class Processor:
     do_flip_channel_order: bool | None = None
 
 
-_IMAGENET: Settings = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_OPENAI: Settings = {
+_IMAGENET: HubSettings = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_OPENAI: HubSettings = {
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
-_CROPS: Settings = {"default_to_square": False, "do_center_crop": True}
+_CROPS: HubSettings = {"default_to_square": False, "do_center_crop": True}
 _224, _256, _384 = ({"shortest_edge": side} for side in (224, 256, 384))
 
 PROCESSORS = {
@@ -102,7 +102,7 @@ def unreproduced(cause: str) -> InputError:
     )
 
 
-def processor_for(stated: Settings, config: Settings) -> Processor:
+def processor_for(stated: HubSettings, config: HubSettings) -> Processor:
     """`stated` is the processor's JSON, and `config` the model's."""
     named = stated.get("image_processor_type") or stated.get("feature_extractor_type")
     named = str(named or config.get("image_processor_type") or "")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
@@ -11,10 +10,9 @@ from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import normalization
 from smoothcert.models.huggingface import preprocessing, processors, repository, resnets
+from smoothcert.models.huggingface.processors import HubSettings
 from smoothcert.models.network import Network
 from smoothcert.models.refusals import needing_extra, needs_export, reading
-
-Settings = Mapping[str, Any]
 
 
 def read_folder(folder: Path, limits: Limits) -> Network:
@@ -36,14 +34,16 @@ def read_folder(folder: Path, limits: Limits) -> Network:
         return replace(network, format="huggingface", class_names=_class_names(config))
 
 
-def _timm(config: Settings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+def _timm(config: HubSettings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
     settings = config.get("pretrained_cfg", config)
     resize = preprocessing.timm_resize(settings)
     network = resnets.timm_resnet(config, weights, resize.size, limits)
     return replace(network, resize=resize, normalization=preprocessing.timm_normalization(settings))
 
 
-def _transformers(config: Settings, stated: Settings | None, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+def _transformers(
+    config: HubSettings, stated: HubSettings | None, weights: Mapping[str, Tensor], limits: Limits
+) -> Network:
     """`stated` is the image processor's JSON, if there is one."""
     if stated is None:
         resize, units = preprocessing.unstated_resize(config.get("image_size")), normalization.PRESETS["imagenet"]
@@ -67,7 +67,7 @@ def _transformers(config: Settings, stated: Settings | None, weights: Mapping[st
     return replace(network, resize=resize, normalization=units)
 
 
-def _class_names(config: Settings) -> tuple[str, ...] | None:
+def _class_names(config: HubSettings) -> tuple[str, ...] | None:
     names = config.get("id2label") or config.get("label_names") or []
     if isinstance(names, dict):
         names = [names.get(str(number), number) for number in range(len(names))]

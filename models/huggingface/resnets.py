@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from torch import Tensor
 
@@ -12,10 +11,9 @@ from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.architectures.resnet import FOUR_STAGES
 from smoothcert.models.checkpoints.layouts import Proposal
 from smoothcert.models.checkpoints.recognise import MismatchError, assemble
+from smoothcert.models.huggingface.processors import HubSettings
 from smoothcert.models.network import Network
 from smoothcert.models.refusals import needs_export
-
-Settings = Mapping[str, Any]
 
 _PARTS = {"convolution": ("conv", 0), "normalization": ("bn", 1)}
 _PLAIN = {
@@ -28,7 +26,7 @@ _PLAIN = {
 """The settings that change the forward pass and no weight's shape, as they are in the built-in blocks."""
 
 
-def timm_resnet(config: Settings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits) -> Network:
+def timm_resnet(config: HubSettings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits) -> Network:
     name = str(config["architecture"])
     plain = not config.get("model_args") and config.get("global_pool", "avg") == "avg"
     if not plain or name not in {f"resnet{depth}" for depth in FOUR_STAGES}:
@@ -40,7 +38,7 @@ def timm_resnet(config: Settings, weights: Mapping[str, Tensor], size: tuple[int
 
 
 def transformers_resnet(
-    config: Settings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits
+    config: HubSettings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits
 ) -> Network | None:
     """None unless the configuration is that of a built-in ResNet."""
     if any(config.get(name, value) != value for name, value in _PLAIN.items()):

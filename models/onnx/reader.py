@@ -15,7 +15,7 @@ from smoothcert.models.batches import Regrouped, at_any_batch
 from smoothcert.models.graphs.batching import free_batch
 from smoothcert.models.graphs.lowering import to_module
 from smoothcert.models.graphs.values import Value
-from smoothcert.models.network import Network, Role, network_taking
+from smoothcert.models.network import Network, network_taking
 from smoothcert.models.onnx.batching import with_free_batch
 from smoothcert.models.onnx.runtime import ERRORS, OnnxModule
 from smoothcert.models.onnx.screening import enforce_sizes, screen
@@ -23,6 +23,7 @@ from smoothcert.models.onnx.translation import translate
 from smoothcert.models.probing import answer_position
 from smoothcert.models.refusals import first_line, reading, require_one_float_input
 from smoothcert.models.shapes import Shape
+from smoothcert.vocabulary import Role
 
 _SCORES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 

@@ -13,7 +13,7 @@ from smoothcert.errors import InputError
 from smoothcert.models.graphs.values import Arguments, Tracer, bind, example, leaves, mapped, shares_memory
 from smoothcert.models.pt2 import aliasing, operators, rules
 from smoothcert.models.pt2.archive import Json, dtype_of
-from smoothcert.models.pt2.memory import View
+from smoothcert.models.pt2.memory import TensorView
 from smoothcert.models.refusals import first_line
 
 _MEMORY_FORMATS = {1: torch.contiguous_format, 2: torch.channels_last, 3: torch.channels_last_3d}
@@ -38,7 +38,7 @@ class Interpreter:
         """A cast to one of the `widened` types becomes a cast to float32, as the weights of those types did."""
         self.trace = trace
         self.widened = widened
-        self.names: dict[str, View] = {}
+        self.names: dict[str, TensorView] = {}
 
     def run(self, graph: Json) -> None:
         self.trace.limits.enforce("graph_nodes", len(graph["nodes"]), "The number of operators in the model")
@@ -90,7 +90,7 @@ class Interpreter:
         inner.run(body)
         self._name(node["outputs"], [inner.operand(output) for output in body["outputs"]])
 
-    def _name(self, outputs: Sequence[Json], results: Sequence[View | None]) -> None:
+    def _name(self, outputs: Sequence[Json], results: Sequence[TensorView | None]) -> None:
         names = []
         for output in outputs:
             ((kind, content),) = output.items()
@@ -98,12 +98,12 @@ class Interpreter:
                 names.append(item.get("name", item.get("as_name")) if isinstance(item, dict) else None)
         self.names |= {name: view for name, view in zip(names, results, strict=False) if name and view}
 
-    def _results(self, node: Json, layouts: Json) -> list[View | None]:
+    def _results(self, node: Json, layouts: Json) -> list[TensorView | None]:
         target = node["target"]
         if not target.startswith("torch.ops."):
             values = [_read(self.operand(named["arg"])) for named in node["inputs"]]
             if function := operators.size_arithmetic(target, mapped(values, example)):
-                return [View.whole(self.trace(function, *values))]
+                return [TensorView.whole(self.trace(function, *values))]
         found, in_place = operators.resolve(target)
         given = {named["name"]: self.operand(named["arg"]) for named in node["inputs"]}
         operands = bind(found, (given.pop("self"),) if in_place else (), given)
@@ -118,20 +118,20 @@ class Interpreter:
             return [first]
         several = isinstance(example(result), list | tuple)
         recorded = None if in_place else aliasing.was_view(found, node, layouts)
-        views: list[View | None] = []
+        views: list[TensorView | None] = []
         for index in range(len(example(result))) if several else [None]:
             value = self._part(result, index)
-            if not isinstance(first, View) or not (
+            if not isinstance(first, TensorView) or not (
                 shares_memory(value, first.read()) if recorded is None else recorded
             ):
-                views.append(None if value is None else View.whole(value))
+                views.append(None if value is None else TensorView.whole(value))
             elif value is first.read():
                 views.append(first)
             else:
                 views.append(first.derived(partial(self._again, found, arguments, index), value))
         for view, operand in product(filter(None, views), leaves(operands)):
             # Only views of a first operand are followed. broadcast_tensors gives others, and an einsum may.
-            other = isinstance(operand, View) and operand is not first and view.memory is not operand.memory
+            other = isinstance(operand, TensorView) and operand is not first and view.memory is not operand.memory
             if other and recorded is None and shares_memory(view.read(), operand.read()):
                 view.memory.shared_by = operand.memory.shared_by = str(found)
         return views
@@ -146,4 +146,4 @@ class Interpreter:
 
 
 def _read(leaf: Any) -> Any:
-    return leaf.read() if isinstance(leaf, View) else leaf
+    return leaf.read() if isinstance(leaf, TensorView) else leaf

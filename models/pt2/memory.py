@@ -24,7 +24,7 @@ class Memory:
 
 
 @dataclass(eq=False, repr=False)
-class View:
+class TensorView:
     memory: Memory
     steps: tuple[Callable[[Any], Any], ...]
     """From the memory's whole tensor to this view."""
@@ -33,11 +33,11 @@ class View:
     """The memory's value when `value` was taken."""
 
     @classmethod
-    def whole(cls, value: Any, weight: str | None = None) -> "View":
+    def whole(cls, value: Any, weight: str | None = None) -> "TensorView":
         return cls(Memory(value, weight), (), value, value)
 
-    def derived(self, step: Callable[[Any], Any], value: Any) -> "View":
-        return View(self.memory, (*self.steps, step), value, self.memory.value)
+    def derived(self, step: Callable[[Any], Any], value: Any) -> "TensorView":
+        return TensorView(self.memory, (*self.steps, step), value, self.memory.value)
 
     def read(self) -> Any:
         if self.seen is not self.memory.value:

@@ -15,13 +15,14 @@ from smoothcert.models.batches import Regrouped, at_any_batch
 from smoothcert.models.graphs.batching import free_batch
 from smoothcert.models.graphs.lowering import to_module
 from smoothcert.models.graphs.values import Tracer, Value, aten, shape_of
-from smoothcert.models.network import Network, Role, network_taking
+from smoothcert.models.network import Network, network_taking
 from smoothcert.models.probing import answer_position
 from smoothcert.models.pt2.archive import Json, Program, dtype_of, example_sizes, read_program
 from smoothcert.models.pt2.interpreter import Interpreter, require_stateless
-from smoothcert.models.pt2.memory import View
+from smoothcert.models.pt2.memory import TensorView
 from smoothcert.models.refusals import require_one_float_input
 from smoothcert.models.shapes import Shape
+from smoothcert.vocabulary import Role
 
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 
@@ -39,7 +40,7 @@ def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) ->
         raise InputError(f"The model's input has shape {shape}. Export it with a batch of examples: (2, ...).")
 
     interpreter = Interpreter(Tracer(shape, limits), program.weight_types | {dtype_of(metas[0]["dtype"])})
-    interpreter.names[names[0]] = View.whole(interpreter.trace.input)
+    interpreter.names[names[0]] = TensorView.whole(interpreter.trace.input)
     result = _result(program, interpreter)
     recorded, lowered = to_module(result, literal=True), to_module(result)
     faster: list[Callable[[], nn.Module]] = [lambda: Regrouped(lowered, shape[0], at_once=True)]
@@ -57,7 +58,7 @@ def _result(program: Program, interpreter: Interpreter) -> Value:
         ((kind, content),) = spec.items()
         if kind in _WEIGHT_KINDS:
             name = content[f"{kind}_name"]
-            interpreter.names[content["arg"]["name"]] = View.whole(program.tensors[name], name)
+            interpreter.names[content["arg"]["name"]] = TensorView.whole(program.tensors[name], name)
     outputs = []
     for spec in module["signature"]["output_specs"]:
         ((kind, content),) = spec.items()

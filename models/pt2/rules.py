@@ -15,7 +15,7 @@ from smoothcert.models.graphs.tracking import Tracked
 from smoothcert.models.graphs.values import INPUT_DEVICE, Arguments, Tracer, Value, aten, example
 from smoothcert.models.refusals import mixes_batch, needs_export
 
-Rule = Callable[[Tracer, Tracked], Any]
+OperatorRule = Callable[[Tracer, Tracked], Any]
 
 _EVALUATION = {"train": False, "training": False, "dropout_p": 0.0, "layout": None, "pin_memory": None}
 _PLACEMENT = ("device", "memory_format", "non_blocking")
@@ -57,7 +57,7 @@ def _dropout(trace: Tracer, arguments: Tracked) -> Any:
     return arguments["input"]
 
 
-def _as(operator: OpOverload) -> Rule:
+def _as(operator: OpOverload) -> OperatorRule:
     """Another operator, on the same arguments."""
     return lambda trace, arguments: trace(operator, *arguments.values())
 
@@ -77,7 +77,7 @@ def _copy(trace: Tracer, arguments: Tracked) -> Any:
     return trace(aten.clone.default, spread)
 
 
-def _filled(value: float | None) -> Rule:
+def _filled(value: float | None) -> OperatorRule:
     """`new_zeros` and its kin, as constants where their size is."""
 
     def rule(trace: Tracer, arguments: Tracked) -> Any:
@@ -145,7 +145,7 @@ def _item(trace: Tracer, arguments: Tracked) -> Any:
     return trace.apply(aten.item.default, dict(arguments))
 
 
-_RULES: dict[Any, Rule] = {
+_RULES: dict[Any, OperatorRule] = {
     **dict.fromkeys((aten.dropout, aten.alpha_dropout, aten.feature_dropout, aten.feature_alpha_dropout), _dropout),
     **dict.fromkeys((aten.alias, aten.lift_fresh), _first),
     aten.native_dropout: lambda trace, arguments: [_dropout(trace, arguments), None],

@@ -49,7 +49,7 @@ class Number(click.ParamType[int | float]):
             self.fail(f"{value!r} is not a number, such as 0.25, 1e5 or 8/255.", param, ctx)
 
 
-class Json(click.ParamType[Any]):
+class JsonOption(click.ParamType[Any]):
     name = "json"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -59,7 +59,7 @@ class Json(click.ParamType[Any]):
             self.fail(f"this is not JSON: {error}.", param, ctx)
 
 
-class Entry(click.ParamType[dict[str, Any]]):
+class RecordOption(click.ParamType[dict[str, Any]]):
     """A small record, as its values in order with colons between them."""
 
     def __init__(self, schema: type[BaseModel]) -> None:
@@ -91,10 +91,14 @@ def _type_of(annotation: Any) -> click.ParamType[Any]:
     if get_origin(annotation) is Literal:
         return click.Choice(get_args(annotation))
     if _is_schema(annotation):
-        return Entry(annotation)
+        return RecordOption(annotation)
     if get_origin(annotation) is list and get_origin(item := _bare(get_args(annotation)[0])) is not list:
         return Several(_type_of(item))
-    return click.STRING if str in (annotation, *get_args(annotation)) and get_origin(annotation) is not dict else Json()
+    return (
+        click.STRING
+        if str in (annotation, *get_args(annotation)) and get_origin(annotation) is not dict
+        else JsonOption()
+    )
 
 
 def field_value(schema: type[BaseModel], field: str, text: str) -> Any:

@@ -34,7 +34,7 @@ def run_here(
     job = draft(kind, fields)
     if device and not re.fullmatch("cpu|cuda(:[0-9]{1,2})?", device):
         raise InputError("Give cpu, cuda or cuda:N.", field="device")
-    paths = {cited.citation.id: _path(cited) for cited in job.cited}
+    paths = {cited.ref.id: _path(cited) for cited in job.cited}
     job.request.check()
     outcome = answered(job, lambda job: _run(job, paths, device, progress), ask)
     try:
@@ -62,14 +62,14 @@ def _run(job: Draft, paths: dict[str, Path], device: str | None, progress: bool 
             raise InputError(f"torch finds {torch.cuda.device_count()} CUDA devices here.", field="device")
         files, options = {}, {}
         for cited in job.cited:
-            _, id, role = cited.citation
+            _, id, role = cited.ref
             files[id], stated = with_class(paths[id], cited.options)
             options[id] = (DataOptions if role == "dataset" else LoadOptions)(**_frozen(stated))
         return run(job.request, files, advance, options=options, device=device, limits=_limits())
 
 
 def _path(cited: Cited) -> Path:
-    field, _, role = cited.citation
+    field, _, role = cited.ref
     if stored_id(cited.source):
         raise InputError(f"{cited.source} is an id on a service: give its --url.", field=field)
     return local_path(cited.source, field, model=role not in ("dataset", "job"))

@@ -79,11 +79,11 @@ class JobQuestions:
         job = draft(self._kind, self._fields)
         if (file := job.file(field)) is None:
             return plain_flags(options)
-        schema = options_schema(file.citation.role)
+        schema = options_schema(file.ref.role)
         offered = upload_options(KINDS[self._kind].request)
         names = {option.field: name for name, option in offered.items() if option.schema is schema}
         clashes = file.options.keys() & options.keys() or file.options.keys() - overlaid(file.options, options).keys()
-        if job.takers(file.citation.role) == [file.citation] and not clashes:
+        if job.takers(file.ref.role) == [file.ref] and not clashes:
             return plain_flags({names[name]: value for name, value in options.items()})
         return [word for name, value in options.items() for word in ("--file-option", f"{field}.{name}={_text(value)}")]
 

@@ -33,4 +33,4 @@ def command(host: str, port: int, data_dir: Path, workers: int | None, device: s
         ) as service,
     ):
         click.echo(f"smoothcert is at {service.url}, with its data in {service.data_dir}. Ctrl-C stops it.")
-        service.keeper.wait()
+        service.restarter.wait()

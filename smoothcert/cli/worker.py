@@ -15,7 +15,7 @@ from smoothcert.store.failures import StorageError
 from smoothcert.store.logs import configure_logging
 from smoothcert.store.settings import Settings
 from smoothcert.worker.child import COMPUTE
-from smoothcert.worker.restarter import Keeper, until_signalled
+from smoothcert.worker.restarter import Restarter, until_signalled
 from smoothcert.worker.service import start_workers, worker_devices
 from smoothcert.worker.supervisor import Supervisor
 
@@ -59,7 +59,7 @@ def run_worker(settings: Settings, device: str, threads: int | None, compute: Se
     configure_logging(settings.log_level)
     with until_signalled():
         _wait_for_store(settings)
-        Supervisor(Store(settings, patient=True), device=device, threads=threads, compute=compute).run()
+        Supervisor(Store(settings, retry_forever=True), device=device, threads=threads, compute=compute).run()
 
 
 @click.command("worker")
@@ -76,10 +76,10 @@ def command(workers: int | None, device: str, threads: int | None) -> None:
             raise SetupError(str(error)) from None
         return
     configure_logging(settings.log_level)
-    keeper = Keeper()
+    restarter = Restarter()
     with until_signalled():
         try:
-            start_workers(keeper, settings, devices, threads)
-            keeper.wait()
+            start_workers(restarter, settings, devices, threads)
+            restarter.wait()
         finally:
-            keeper.stop()
+            restarter.stop()

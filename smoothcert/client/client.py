@@ -136,8 +136,8 @@ class Client:
 
     def _resolve(self, job: Draft, sent: dict[str, _Sent]) -> JobRequest:
         """Datasets go first, since a module is exported for their shape. `sent` is kept from attempt to attempt."""
-        for cited in sorted(job.cited, key=lambda cited: cited.citation.role != "dataset"):
-            field, placeholder, _ = cited.citation
+        for cited in sorted(job.cited, key=lambda cited: cited.ref.role != "dataset"):
+            field, placeholder, _ = cited.ref
             earlier = None if _is_exported(cited) else sent.get(placeholder)
             if earlier and earlier.options == cited.options:
                 continue
@@ -150,7 +150,7 @@ class Client:
         return job.resolved({placeholder: upload.id for placeholder, upload in sent.items()})
 
     def _id_of(self, cited: Cited, stored: str | None, job: Draft, sent: dict[str, _Sent]) -> str:
-        field, _, role = cited.citation
+        field, _, role = cited.ref
         if stored:
             for option in CLASS_OPTIONS & cited.options.keys():
                 raise InputError(f"{option} needs the checkpoint's file, and {stored} is an id.", field=option)

@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Generic, TypeVar, cast
+from typing import Generic, cast
 
 from smoothcert.client.resources import Jobs
 from smoothcert.client.transport import error_for
 from smoothcert.errors import ConflictError
 from smoothcert.jobs.status import Job
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import Result, Row
-
-ResultT = TypeVar("ResultT", bound=Result, covariant=True)
-RowT = TypeVar("RowT", bound=Row)
+from smoothcert.schemas.base import ResultT, RowT
 
 
 class Finished(Generic[ResultT, RowT]):

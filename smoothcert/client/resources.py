@@ -24,17 +24,16 @@ from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import JobRequest, Row
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import GateAnswer
-from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, UploadOptions
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, ModelUpload, UploadOptions, UploadT
 
-ItemT = TypeVar("ItemT", bound=BaseModel)
-UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
+ResourceT = TypeVar("ResourceT", bound=BaseModel)
 _CHUNK_BYTES = 2**20
 _SMALL_BYTES = 16 * 2**20
 _PAGE = 1000
 
 
-class Collection(Generic[ItemT]):
-    def __init__(self, transport: Transport, name: str, schema: type[ItemT], progress: bool | None) -> None:
+class Collection(Generic[ResourceT]):
+    def __init__(self, transport: Transport, name: str, schema: type[ResourceT], progress: bool | None) -> None:
         self._transport, self._root, self._schema, self._progress = transport, f"/v1/{name}", schema, progress
 
     def _path(self, id: str, *rest: str) -> str:
@@ -51,7 +50,7 @@ class Collection(Generic[ItemT]):
                 return
             query["cursor"] = page.next
 
-    def get(self, id: str, *, wait: float = 0) -> ItemT:
+    def get(self, id: str, *, wait: float = 0) -> ResourceT:
         """As it is now; or with `wait`, once its work has ended or after that many seconds, 30 at most."""
         headers = {"Prefer": f"wait={min(wait, LONG_POLL_SECONDS):.3f}"} if wait > 0 else {}
         return self._transport.call(self._schema, "GET", self._path(id), headers=headers)

@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx2
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from smoothcert import __version__
 from smoothcert.errors import ConflictError, InputError, LimitError, NotFoundError, SmoothcertError, UnstatedError
+from smoothcert.schemas.faults import ModelT
 from smoothcert.schemas.problems import Problem
 
 T = TypeVar("T")
-ModelT = TypeVar("ModelT", bound=BaseModel)
 
 LONG_POLL_SECONDS = 30
 _PASSING = (502, 503, 504)

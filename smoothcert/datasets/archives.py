@@ -20,16 +20,16 @@ from typing import IO, Any
 
 from smoothcert.datasets.entry import CHUNK_BYTES, Entry, damaged, on_disk, parsing
 from smoothcert.datasets.formats.image import IMAGE_SUFFIXES
-from smoothcert.datasets.sniff import Kind, kind_of
+from smoothcert.datasets.sniff import FileKind, kind_of
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 
 _DEEPEST_NESTING = 4
 _LONGEST_TAR_READ = 4 * CHUNK_BYTES
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "$recycle.bin", "@eadir"}
-_DECOMPRESSORS: dict[Kind, Callable[[IO[bytes]], Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+_DECOMPRESSORS: dict[FileKind, Callable[[IO[bytes]], Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 
-Found = tuple[Entry, Kind]
+SniffedFile = tuple[Entry, FileKind]
 
 
 class Unpacker(ExitStack):
@@ -40,7 +40,7 @@ class Unpacker(ExitStack):
         self._limits, self._scratch = limits, scratch
         self._members = self._bytes = 0
 
-    def files(self, source: Path) -> list[Found]:
+    def files(self, source: Path) -> list[SniffedFile]:
         try:
             entries = list(self._walk(source, "", ())) if source.is_dir() else [on_disk(source, "")]
             return self._expand_all(entries, 0)
@@ -53,7 +53,7 @@ class Unpacker(ExitStack):
         self._limits.enforce("archive_members", self._members, "The number of files")
         self._limits.enforce("unpacked_bytes", self._bytes, "The unpacked size in bytes")
 
-    def _expand_all(self, entries: list[Entry], depth: int) -> list[Found]:
+    def _expand_all(self, entries: list[Entry], depth: int) -> list[SniffedFile]:
         names: set[str] = set()
         for entry in entries:
             if entry.name in names:
@@ -63,7 +63,7 @@ class Unpacker(ExitStack):
         kept = [entry for entry in entries if not (entry.name.endswith(".gz") and entry.name[:-3] in names)]
         return [found for entry in kept for found in self._expand(entry, depth)]
 
-    def _expand(self, entry: Entry, depth: int) -> list[Found]:
+    def _expand(self, entry: Entry, depth: int) -> list[SniffedFile]:
         kind = "image" if entry.name.lower().endswith(IMAGE_SUFFIXES) else kind_of(entry)
         if kind not in ("zip", "tar", *_DECOMPRESSORS):
             return [(entry, kind)]
@@ -94,7 +94,7 @@ class Unpacker(ExitStack):
             elif path.is_file() or path.is_symlink():
                 yield on_disk(path, name)
 
-    def _zip(self, entry: Entry, depth: int) -> list[Found]:
+    def _zip(self, entry: Entry, depth: int) -> list[SniffedFile]:
         file = io.BytesIO(entry.read(self._limits)) if entry.size is None else self.enter_context(entry.open())
         with parsing(entry.title):
             archive = self.enter_context(zipfile.ZipFile(file))

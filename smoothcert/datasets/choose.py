@@ -16,7 +16,7 @@ from smoothcert.datasets.raw import NamedArrays, RawArray, RawSamples, declared_
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 
-Role = Literal["inputs", "labels", "names", "other"]
+ArrayRole = Literal["inputs", "labels", "names", "other"]
 
 _INPUTS = {"x", "xs", "data", "image", "images", "img", "imgs", "input", "inputs", "features", "samples", "pixel"}
 _LABELS = {"y", "ys", "label", "labels", "target", "targets", "lbl", "lbls", "class"}
@@ -99,7 +99,7 @@ def _class_names(arrays: NamedArrays, labels_name: str, labels: NDArray[Any], li
     return None
 
 
-def _role(name: str) -> Role:
+def _role(name: str) -> ArrayRole:
     found = words(name.rpartition("/")[2])
     if found[:2] in (["arr", "0"], ["arr", "1"]):
         return "inputs" if found[1] == "0" else "labels"

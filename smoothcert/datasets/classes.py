@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.entry import some
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetFacts
 from smoothcert.errors import InputError
 
 _MATCHED = "The class names were matched to the model's own."
@@ -16,7 +16,7 @@ _WAY_OUT = "List the names in the order of the model's outputs with the dataset 
 
 
 def match_classes(
-    info: DatasetInfo, labels: NDArray[np.int64], outputs: int, model_names: Sequence[str] | None
+    info: DatasetFacts, labels: NDArray[np.int64], outputs: int, model_names: Sequence[str] | None
 ) -> tuple[NDArray[np.int64], tuple[str, ...], str] | None:
     """The labels as outputs, the outputs' names, and how they were matched. None if the numbers stand."""
     model_names = tuple(model_names or ())[:outputs]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from smoothcert.datasets import stored
-from smoothcert.datasets.archives import Found, Unpacker
+from smoothcert.datasets.archives import SniffedFile, Unpacker
 from smoothcert.datasets.choose import choose_samples
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.entry import Entry, some
@@ -20,16 +20,16 @@ from smoothcert.datasets.formats.safetensors import read_safetensors
 from smoothcert.datasets.formats.table import read_table
 from smoothcert.datasets.image_labels import label_images
 from smoothcert.datasets.images import write_images
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetFacts
 from smoothcert.datasets.names import choose_split, guessed_split, is_named, split_of
 from smoothcert.datasets.options import DataOptions
 from smoothcert.datasets.raw import NamedArrays, RawSamples
-from smoothcert.datasets.sniff import Kind, unreadable
+from smoothcert.datasets.sniff import FileKind, unreadable
 from smoothcert.datasets.survey import settle
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 
-_ARRAY_READERS: dict[Kind, Callable[[Entry, Limits], NamedArrays]] = {
+_ARRAY_READERS: dict[FileKind, Callable[[Entry, Limits], NamedArrays]] = {
     "npy": read_npy,
     "safetensors": read_safetensors,
     "pt": read_pt,
@@ -44,7 +44,7 @@ _PROSE_NAME = re.compile(r"readme|licen[cs]e|\.(md|html?|names|py)$", re.IGNOREC
 
 def convert(
     source: Path, folder: Path, options: DataOptions | None = None, limits: Limits | None = None
-) -> DatasetInfo:
+) -> DatasetFacts:
     """Read the file or folder `source`, whose content decides the format, and write the stored form into `folder`."""
     options, limits = options or DataOptions(), limits or Limits()
     folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ def load_dataset(
     return stored.open_dataset(stored.folder_reader(folder))
 
 
-def _holds_images(files: list[Found], options: DataOptions) -> bool:
+def _holds_images(files: list[SniffedFile], options: DataOptions) -> bool:
     images = [entry.name for entry, kind in files if kind == "image"]
     arrays = [entry.name for entry, kind in files if kind in _ARRAY_READERS]
     if options.inputs is not None:
@@ -94,7 +94,7 @@ def _holds_images(files: list[Found], options: DataOptions) -> bool:
     return bool(images)
 
 
-def _read_arrays(files: list[Found], options: DataOptions, limits: Limits) -> RawSamples | None:
+def _read_arrays(files: list[SniffedFile], options: DataOptions, limits: Limits) -> RawSamples | None:
     arrays: NamedArrays = {}
     kinds = []
     for entry, kind in files:
@@ -113,7 +113,7 @@ def _read_arrays(files: list[Found], options: DataOptions, limits: Limits) -> Ra
     return samples
 
 
-def _read_table(files: list[Found], options: DataOptions, limits: Limits) -> RawSamples:
+def _read_table(files: list[SniffedFile], options: DataOptions, limits: Limits) -> RawSamples:
     files = [(entry, kind) for entry, kind in files if not _PROSE_NAME.search(entry.name.rpartition("/")[2])]
     tables = [entry for entry, kind in files if kind == "text"]
     if not tables:

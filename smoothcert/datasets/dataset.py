@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.classes import match_classes
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetFacts
 from smoothcert.datasets.layout import as_inputs
 from smoothcert.datasets.resizing import resized
 from smoothcert.errors import InputError
@@ -19,7 +19,7 @@ ReadRows = Callable[[NDArray[np.int64]], Iterable[NDArray[Any]]]
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    info: DatasetInfo
+    info: DatasetFacts
     labels: NDArray[np.int64] | None
     read_rows: ReadRows
     """Rows as they are stored: images channels last, and bytes where they are 8-bit."""

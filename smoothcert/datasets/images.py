@@ -9,7 +9,7 @@ import numpy as np
 from smoothcert.datasets import stored
 from smoothcert.datasets.entry import Entry, damaged
 from smoothcert.datasets.formats.image import Header, header_of, opened, pixels_of
-from smoothcert.datasets.info import DatasetInfo, Storage
+from smoothcert.datasets.info import DatasetFacts, Storage
 from smoothcert.datasets.labels import Labels
 from smoothcert.datasets.survey import Survey
 from smoothcert.errors import InputError
@@ -21,7 +21,7 @@ LARGEST_UNPACKED_PIXELS = 128 * 128
 
 def write_images(
     images: Sequence[Entry], labels: Labels | None, notes: Sequence[str], folder: Path, limits: Limits
-) -> DatasetInfo:
+) -> DatasetFacts:
     headers = [_checked_header(entry, limits) for entry in images]
     channels = 3 if any(header.colour for header in headers) else 1
     height, width = size = headers[0].size

@@ -7,7 +7,7 @@ Storage = Literal["uint8", "float32", "grey_files", "colour_files"]
 
 
 @dataclass(frozen=True)
-class DatasetInfo:
+class DatasetFacts:
     format: str
     """What the user brought: "npz", "images", "csv" and so on."""
     count: int

@@ -23,7 +23,7 @@ SIXTEEN_BIT_NOTE = "The images are 16-bit, so they were divided by 65,535."
 
 
 @dataclass(frozen=True)
-class Rows:
+class ArrangedRows:
     count: int
     shape: tuple[int, ...]
     """Channels first, as jobs see an input."""
@@ -36,7 +36,7 @@ class Rows:
     divided_by: float
 
 
-def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) -> Rows:
+def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) -> ArrangedRows:
     if raw.dtype.kind not in "biuf":
         raise InputError(f"The inputs are of type {raw.dtype}. They must be real numbers, all of one shape.")
     if 0 in raw.shape:
@@ -65,7 +65,7 @@ def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) ->
 
     single = one and labels is None and len(given) == 3 and options.shape is None
     dtype = np.dtype("u1" if as_bytes else "<f4")
-    return Rows(raw.shape[0], shape, dtype, blocks(), tuple(notes), given, moved, single, float(divisor))
+    return ArrangedRows(raw.shape[0], shape, dtype, blocks(), tuple(notes), given, moved, single, float(divisor))
 
 
 def is_strip(sides: tuple[int, ...]) -> bool:

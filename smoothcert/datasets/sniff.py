@@ -7,7 +7,7 @@ from smoothcert.datasets.entry import Entry
 from smoothcert.datasets.formats import cifar, idx
 from smoothcert.errors import InputError
 
-Kind = Literal[
+FileKind = Literal[
     "zip",
     "tar",
     "gzip",
@@ -26,7 +26,7 @@ Kind = Literal[
 ]
 
 _HEAD_BYTES = 2**16
-_SIGNATURES: dict[Kind, bytes] = {
+_SIGNATURES: dict[FileKind, bytes] = {
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "gzip": rb"\x1f\x8b\x08",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
@@ -56,7 +56,7 @@ _OTHER_FORMATS = {
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
-def kind_of(entry: Entry) -> Kind:
+def kind_of(entry: Entry) -> FileKind:
     head = _head(entry)
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from smoothcert.datasets.dataset import Dataset, ReadRows
 from smoothcert.datasets.formats.image import opened, pixels_of
-from smoothcert.datasets.info import DatasetInfo
+from smoothcert.datasets.info import DatasetFacts
 from smoothcert.datasets.labels import Labels
 from smoothcert.datasets.layout import BYTES_NOTE, SIXTEEN_BIT_NOTE
 from smoothcert.errors import InputError, SmoothcertError
@@ -54,7 +54,7 @@ def row_writer(folder: Path) -> Iterator[Callable[[bytes | memoryview], int]]:
         yield append
 
 
-def finish(folder: Path, info: DatasetInfo, labels: Labels | None) -> None:
+def finish(folder: Path, info: DatasetFacts, labels: Labels | None) -> None:
     """Write what goes beside the rows. The description is last, so a folder that has it is whole."""
     if labels is not None:
         (folder / LABELS).write_bytes(labels.values.astype("<i8").tobytes())
@@ -76,13 +76,13 @@ def open_dataset(read_range: ReadRange) -> Dataset:
     if (version := fields.pop("version")) not in (1, FORMAT_VERSION):
         raise SmoothcertError(f"The dataset is stored in format {version}; this release reads 1 and {FORMAT_VERSION}.")
     fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
-    info = _with_units(DatasetInfo(**fields)) if version == 1 else DatasetInfo(**fields)
+    info = _with_units(DatasetFacts(**fields)) if version == 1 else DatasetFacts(**fields)
     labels = None if info.classes is None else np.frombuffer(_exactly(read_range, LABELS, 0, 8 * info.count), "<i8")
     read_rows = _image_rows if info.storage.endswith("_files") else _array_rows
     return Dataset(info, None if labels is None else labels.copy(), read_rows(read_range, info))
 
 
-def _with_units(info: DatasetInfo) -> DatasetInfo:
+def _with_units(info: DatasetFacts) -> DatasetFacts:
     """Format 1 shows what was divided only by its storage and its notes."""
     if SIXTEEN_BIT_NOTE in info.notes:
         return replace(info, given_type="uint16", divided_by=65535.0)
@@ -92,7 +92,7 @@ def _with_units(info: DatasetInfo) -> DatasetInfo:
     return replace(info, given_type="uint8" if was_bytes else None, divided_by=255.0)
 
 
-def _image_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
+def _image_rows(read_range: ReadRange, info: DatasetFacts) -> ReadRows:
     offsets = np.frombuffer(_exactly(read_range, OFFSETS, 0, 8 * (info.count + 1)), "<i8").tolist()
 
     def read(indices: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
@@ -105,7 +105,7 @@ def _image_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
     return read
 
 
-def _require_as_described(pixels: NDArray[Any], info: DatasetInfo, index: int) -> None:
+def _require_as_described(pixels: NDArray[Any], info: DatasetFacts, index: int) -> None:
     """Format 1 was written with 12-bit and inverted TIFFs misread, and with some PNGs not turned upright."""
     least, greatest = info.value_range
     in_range = pixels.dtype == np.uint8 or least <= pixels.min() <= pixels.max() <= greatest
@@ -116,7 +116,7 @@ def _require_as_described(pixels: NDArray[Any], info: DatasetInfo, index: int) -
         )
 
 
-def _array_rows(read_range: ReadRange, info: DatasetInfo) -> ReadRows:
+def _array_rows(read_range: ReadRange, info: DatasetFacts) -> ReadRows:
     assert info.shape is not None
     shape = (*info.shape[1:], info.shape[0])
     dtype = np.dtype(info.storage).newbyteorder("<")

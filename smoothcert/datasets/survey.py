@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothcert.datasets.info import DatasetInfo, Storage
+from smoothcert.datasets.info import DatasetFacts, Storage
 from smoothcert.datasets.labels import Labels, read_labels
 from smoothcert.datasets.layout import arrange
 from smoothcert.datasets.options import NO_LABELS, DataOptions
@@ -34,8 +34,8 @@ class Survey:
         storage: Storage,
         labels: Labels | None,
         notes: tuple[str, ...],
-    ) -> DatasetInfo:
-        return DatasetInfo(
+    ) -> DatasetFacts:
+        return DatasetFacts(
             format=format,
             count=self.count,
             shape=shape,
@@ -84,7 +84,7 @@ class Survey:
 
 def settle(
     samples: RawSamples, options: DataOptions, keep: Callable[[NDArray[Any]], object]
-) -> tuple[DatasetInfo, Labels | None]:
+) -> tuple[DatasetFacts, Labels | None]:
     """Bring arrays to our form, handing each block of rows to `keep`."""
     raw_labels = None if options.labels == NO_LABELS else samples.labels
     rows = arrange(samples.inputs, raw_labels, options)

@@ -9,13 +9,13 @@ from torch import nn
 
 from smoothcert.engine.replay import release_memory
 from smoothcert.engine.streams import Phase, Streams
-from smoothcert.engine.threads import lane_count, run_in_lanes
+from smoothcert.engine.threads import run_on_threads, thread_count
 from smoothcert.engine.tuned import Form, TunedModel
 from smoothcert.engine.tuning import best_batch, draws_per_second
 from smoothcert.engine.votes import Subspace, Voter, from_rows, to_rows
-from smoothcert.models.network import Precision
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.gaussian import Gaussian
+from smoothcert.vocabulary import Precision
 
 _ROUND_SECONDS = 0.3
 _COMPILER_MUST_GAIN = 1.05
@@ -28,11 +28,12 @@ class EnginePlan:
     batch: int
     draws_per_second: float
     lanes: int
+    """The number of inference threads. Stored plans have it under this name."""
     compiled: bool = False
 
     @property
     def round_draws(self) -> int:
-        """The draws between two chances to look at the counts or to pause: an equal share for every lane."""
+        """The draws between two chances to look at the counts or to pause: an equal share for every thread."""
         share = self.batch * (self.lanes + self.lanes % 2)
         return share * max(1, round(_ROUND_SECONDS * self.draws_per_second / share))
 
@@ -42,7 +43,7 @@ def probe_rows(values: int) -> int:
     return 8 if values < 2**14 else 3
 
 
-class Engine:
+class VotingEngine:
     def __init__(
         self,
         function: nn.Module,
@@ -64,8 +65,8 @@ class Engine:
         self._subspace = Subspace(*self.model.narrowed) if self.model.narrowed else None
         self._forms: dict[int | None, Form] = {}
 
-    def at(self, precision: Precision) -> "Engine":
-        return Engine(self._function, self._x, self._streams.noise, self.model.device, precision, self._others)
+    def at(self, precision: Precision) -> "VotingEngine":
+        return VotingEngine(self._function, self._x, self._streams.noise, self.model.device, precision, self._others)
 
     def narrows(self, noise: Noise) -> bool:
         """Whether this noise is drawn only in the directions that the model can see."""
@@ -74,7 +75,7 @@ class Engine:
     def measure(self, noise: Noise | None = None) -> EnginePlan:
         streams = Streams(noise or self._streams.noise, 0, self.model.device)
         batch, rate = best_batch(self._voter(self.model.form(), streams, 1), self._x)
-        return EnginePlan(batch, rate, lane_count(self.model.device))
+        return EnginePlan(batch, rate, thread_count(self.model.device))
 
     def measure_compiled(self, plan: EnginePlan) -> EnginePlan:
         """The plan with compilation if that works here and is faster, else as it was."""
@@ -93,8 +94,8 @@ class Engine:
             self._forms[key] = self.model.form(compiled_batch=key)
 
         if key not in self._forms:
-            # In a lane, since compiled code is made for the number of threads that its caller has.
-            run_in_lanes(build, [None], self.model.device)
+            # On an inference thread, since compiled code is made for the number of threads that its caller has.
+            run_on_threads(build, [None], self.model.device)
         return self._forms[key]
 
     def voter(self, plan: EnginePlan, streams: Streams) -> Voter:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from smoothcert.engine.threads import run_in_lanes
+from smoothcert.engine.threads import run_on_threads
 from smoothcert.errors import InputError
 
 Auditor = Callable[[Tensor, Tensor], int | None]
@@ -47,7 +47,7 @@ class HeldDraws:
 
         while True:
             try:
-                run_in_lanes(run, range(0, len(x), size), x.device)
+                run_on_threads(run, range(0, len(x), size), x.device)
                 break
             except torch.OutOfMemoryError as error:
                 if size <= 2:  # Not an OutOfMemoryError, which the voter would answer by going on without these draws.

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from smoothcert.theory.noise.protocol import Floats
 
 # The circle is cut into this many arcs, so short that two terms of a series give a turn within one to the last bit.
 ARCS = 2**14

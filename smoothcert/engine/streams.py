@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from smoothcert.engine.sources import CudaSource, NumpySource
-from smoothcert.theory.noise import Noise, Source
+from smoothcert.theory.noise import Noise, VariateSource
 from smoothcert.theory.noise.grid import grid_step
 
 
@@ -32,7 +32,7 @@ def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=key)
 
 
-def source_for(device: torch.device, seed: int, *key: int) -> Source:
+def source_for(device: torch.device, seed: int, *key: int) -> VariateSource:
     sequence = seed_sequence(seed, *key)
     return CudaSource(sequence, device) if device.type == "cuda" else NumpySource(sequence)
 

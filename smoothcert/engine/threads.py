@@ -1,7 +1,7 @@
-"""Threads that each run whole batches on one core.
+"""Inference threads: each runs whole batches, noise included, on one core.
 
 Splitting every operator across cores leaves all but one idle while noise is drawn, and makes them wait for each
-other after each layer. Lanes do neither, and a batch's result does not depend on how many there are.
+other after each layer. These threads do neither, and a batch's result does not depend on how many there are.
 """
 
 import threading
@@ -15,27 +15,27 @@ import torch
 Item = TypeVar("Item")
 
 
-def lane_count(device: torch.device) -> int:
+def thread_count(device: torch.device) -> int:
     return torch.get_num_threads() if device.type == "cpu" else 1
 
 
 @cache
-def _pool(lanes: int) -> ThreadPoolExecutor:
-    pool = ThreadPoolExecutor(lanes, "lane")
-    everyone = threading.Barrier(lanes)
+def _pool(threads: int) -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(threads, "inference")
+    everyone = threading.Barrier(threads)
 
     def narrow(_: int) -> None:
         torch.get_num_threads()  # A thread's first torch call would otherwise undo the next line.
         torch.set_num_threads(1)
         everyone.wait()
 
-    list(pool.map(narrow, range(lanes)))
-    torch.set_num_threads(lanes)  # The setting is also the default for threads started later.
+    list(pool.map(narrow, range(threads)))
+    torch.set_num_threads(threads)  # The setting is also the default for threads started later.
     return pool
 
 
-def run_in_lanes(work: Callable[[Item], None], items: Iterable[Item], device: torch.device) -> None:
-    """Call `work` on every item, without gradients, and return when no lane is busy."""
+def run_on_threads(work: Callable[[Item], None], items: Iterable[Item], device: torch.device) -> None:
+    """Call `work` on every item, without gradients, and return when no thread is busy."""
     queue = iter(list(items))
 
     def drain() -> None:
@@ -43,10 +43,10 @@ def run_in_lanes(work: Callable[[Item], None], items: Iterable[Item], device: to
             for item in queue:
                 work(item)
 
-    lanes = lane_count(device)
-    if lanes == 1:
+    threads = thread_count(device)
+    if threads == 1:
         return drain()
-    futures = [_pool(lanes).submit(drain) for _ in range(lanes)]
+    futures = [_pool(threads).submit(drain) for _ in range(threads)]
     wait(futures)
     for future in futures:
         future.result()

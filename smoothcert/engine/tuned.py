@@ -20,8 +20,8 @@ from smoothcert.engine.rewrites.tracing import is_opaque
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
 from smoothcert.errors import InputError
 from smoothcert.models.checks import Forward, agrees, checked_logits, takes_one_input, typical_spread, varied
-from smoothcert.models.network import Precision
 from smoothcert.models.originals import restore_originals
+from smoothcert.vocabulary import Precision
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Form:
     optimisations: tuple[str, ...]
 
 
-def in_company(forward: Forward, x: torch.Tensor) -> torch.Tensor:
+def never_alone(forward: Forward, x: torch.Tensor) -> torch.Tensor:
     """Never pass a batch of one input."""
     return forward(x) if len(x) > 1 else forward(x[[0, 0]])[:1]
 
@@ -74,7 +74,9 @@ class TunedModel:
         self.narrowed = self._narrow() if self._traces_truly else None
         self._compiled: dict[int, Form | None] = {}
         as_given = partial(in_order, self._for_threads(restore_originals(light_copy(self._function))))
-        self._audits = [Audit(partial(in_company, each), self._dtype, self._typical) for each in (as_given, self.plain)]
+        self._audits = [
+            Audit(partial(never_alone, each), self._dtype, self._typical) for each in (as_given, self.plain)
+        ]
 
     def audit(self, x: torch.Tensor, scores: torch.Tensor) -> int | None:
         """The first row of the batch `x` whose `scores` are not those of the model as it was given, if there is one."""
@@ -122,7 +124,7 @@ class TunedModel:
                 self._compiled[compiled_batch] = next(self._checked(lambda: self._compile(compiled_batch)), None)
             form = self._compiled[compiled_batch] or form
         if not self._takes_one:
-            form = replace(form, forward=partial(in_company, form.forward))
+            form = replace(form, forward=partial(never_alone, form.forward))
         if self.device.type == "cuda" and self._torch_only:
             return next(self._checked(lambda: Form(Replay(form.forward), (*form.optimisations, "cuda_graphs"))), form)
         return form

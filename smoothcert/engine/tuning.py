@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from smoothcert.engine.streams import Phase
-from smoothcert.engine.threads import lane_count
+from smoothcert.engine.threads import thread_count
 from smoothcert.engine.votes import Span, Voter
 
 _MOST_INPUT_BYTES = {"cpu": 2**23, "cuda": 2**28}
@@ -19,9 +19,9 @@ _LONGEST_BATCH_SECONDS = 0.3
 def draws_per_second(voter: Voter, x: torch.Tensor) -> float:
     """The best of a few rounds. On the CPU it is taken from CPU time, which other programs disturb less."""
     device = voter.streams.device
-    lanes = lane_count(device)
-    draws = voter.batch * (lanes + lanes % 2)
-    clock: Callable[[], float] = time.perf_counter if device.type == "cuda" else lambda: time.process_time() / lanes
+    threads = thread_count(device)
+    draws = voter.batch * (threads + threads % 2)
+    clock: Callable[[], float] = time.perf_counter if device.type == "cuda" else lambda: time.process_time() / threads
     seconds: list[float] = []
     while len(seconds) < 2 or (len(seconds) < 8 and sum(seconds[1:]) < 0.03):
         start = clock()
@@ -43,7 +43,7 @@ def best_batch(voter: Voter, x: torch.Tensor) -> tuple[int, float]:
             return (best, fastest) if fastest else (trial.batch, rate)
         best, fastest, setbacks = (batch, rate, 0) if rate > 1.01 * fastest else (best, fastest, setbacks + 1)
         # Trials of long batches are dear, so they go on only while they gain.
-        if batch * lane_count(device) / rate > (
+        if batch * thread_count(device) / rate > (
             _LONG_BATCH_SECONDS[device.type] if setbacks else _LONGEST_BATCH_SECONDS
         ):
             break

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from smoothcert.engine.held import AUDIT_EVERY, Auditor, HeldDraws
 from smoothcert.engine.streams import Streams
-from smoothcert.engine.threads import run_in_lanes
+from smoothcert.engine.threads import run_on_threads
 from smoothcert.errors import InputError
 from smoothcert.theory.noise.gaussian import Gaussian
 
@@ -85,7 +85,7 @@ def classes_of(classify: Classifier, x: torch.Tensor, batch: int) -> NDArray[np.
     def run(first: int) -> None:
         found[first : first + batch] = top_class(classify(x[first : first + batch].clone()))
 
-    run_in_lanes(run, range(0, len(x), batch), x.device)
+    run_on_threads(run, range(0, len(x), batch), x.device)
     return found.cpu().numpy()
 
 
@@ -169,7 +169,7 @@ class Voter:
             if audited:
                 kept[first] = list(audited.values()), given, scores[chosen]
 
-        run_in_lanes(run, self._batches(edges[-1]), device)
+        run_on_threads(run, self._batches(edges[-1]), device)
         offsets = torch.arange(0, len(spans) * width, width, device=device)
         voted += offsets.repeat_interleave(torch.tensor(sizes, device=device), output_size=edges[-1])
         counts = torch.bincount(voted, minlength=len(spans) * width).view(-1, width).cpu().numpy()
@@ -188,7 +188,7 @@ class Voter:
         return counts[:, :-1]
 
     def _batches(self, draws: int) -> list[tuple[int, int]]:
-        """Full batches, with the CPU's last two evened out so that a lane is not left alone with the end."""
+        """Full batches, with the CPU's last two evened out so that a thread is not left alone with the end."""
         if self.streams.device.type == "cuda":
             return list(pairwise([*range(0, draws, self.batch), draws]))
         even = draws - draws % (2 * self.batch)

@@ -21,7 +21,7 @@ from smoothcert.models.shapes import Feed, feeds
 from smoothcert.schemas.preflight import Intake
 from smoothcert.theory.confidence import lead_p_value
 
-Found = TypeVar("Found")
+FindingT = TypeVar("FindingT")
 
 _KEPT_FINDINGS = 64
 _COMPARED_INPUTS = 256
@@ -126,14 +126,14 @@ def _as_rows(image: Dataset, array: tuple[int, ...]) -> Dataset:
     return replace(rows, info=replace(rows.info, format=info.format, given_type=info.given_type, divided_by=divided_by))
 
 
-def _remembered(network: Network, key: object, find: Callable[[], Found]) -> Found:
+def _remembered(network: Network, key: object, find: Callable[[], FindingT]) -> FindingT:
     """Every turn of a job fits its dataset again, and must not repeat the trials."""
     kept: dict[object, Any] = kept_with([network], ("fitting",), dict)
     if key not in kept:
         if len(kept) >= _KEPT_FINDINGS:
             del kept[next(iter(kept))]
         kept[key] = find()
-    found: Found = kept[key]
+    found: FindingT = kept[key]
     return found
 
 

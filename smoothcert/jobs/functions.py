@@ -16,7 +16,7 @@ from smoothcert.jobs.train.schema import TrainRow
 from smoothcert.models.identity import function_hash
 from smoothcert.models.network import Network
 from smoothcert.models.save import to_safetensors
-from smoothcert.schemas.base import Citation, JobRequest, Source
+from smoothcert.schemas.base import FileRef, JobRequest, Source
 from smoothcert.schemas.function import Function, Normalizer, Stage, Units
 from smoothcert.schemas.preflight import Engine, Intake, Preflight
 
@@ -25,7 +25,7 @@ _COMPUTES = {"role", "function_sha256", "input_shape", "layout", "projects", "th
 
 def planned_functions(request: JobRequest, plan: Plan, context: Context) -> list[Function]:
     """One for each classifier that the request names, or one for a generator that stands alone."""
-    fields = [cited.field for cited in request.citations() if cited.role == "classifier"]
+    fields = [cited.field for cited in request.file_refs() if cited.role == "classifier"]
     if not fields:
         stages = list(_stages(request, context, "generator"))
         return [_assembled(stages)] if stages else []
@@ -62,7 +62,7 @@ def function_of(
 
 def _cut_on_generated_inputs(request: JobRequest, field: str, context: Context) -> dict[str, Any]:
     models = {
-        cited.field: context.resources.model(cited.id) for cited in request.citations() if cited.role != "dataset"
+        cited.field: context.resources.model(cited.id) for cited in request.file_refs() if cited.role != "dataset"
     }
     network, shape = models[field], generator_for(models["generator"], context.device).shape
     _, lone = network.uncut(shape)
@@ -74,7 +74,7 @@ def _cut(network: Network) -> dict[str, Any]:
     return {"threshold": network.threshold, "threshold_source": source}
 
 
-def source_of(cited: Citation, context: Context) -> Source:
+def source_of(cited: FileRef, context: Context) -> Source:
     """A cited file, with the hash of its function if it is a model."""
     source = context.resources.source(cited.id)
     if cited.role == "dataset" or source.function_sha256:
@@ -121,7 +121,7 @@ def _stage(network: Network, *, field: str | None, name: str, function_sha256: s
 
 def _stages(request: JobRequest, context: Context, role: str, field: str | None = None) -> list[Stage]:
     stages = []
-    for cited in request.citations():
+    for cited in request.file_refs():
         if cited.role == role and field in (None, cited.field):
             network, source = context.resources.model(cited.id), source_of(cited, context)
             stages.append(_stage(network, field=cited.field, name=source.name, function_sha256=source.function_sha256))

@@ -12,7 +12,7 @@ from smoothcert.jobs.runner import plan_job, run_turn, summarise_job
 from smoothcert.models.network import Network
 from smoothcert.schemas.base import JobRequest, Result, Row, Source
 
-Progress = Callable[[float, int], None]
+ProgressCallback = Callable[[float, int], None]
 """Called after every turn with the units done and their total."""
 
 Thing = TypeVar("Thing")
@@ -67,7 +67,9 @@ class LocalResources:
         return thing
 
 
-def run_locally(request: JobRequest, context: Context, progress: Progress | None = None) -> tuple[Result, list[Row]]:
+def run_locally(
+    request: JobRequest, context: Context, progress: ProgressCallback | None = None
+) -> tuple[Result, list[Row]]:
     """The result and the rows of a seeded request."""
     plan = plan_job(request, context)
     report = progress or (lambda done, total: None)

@@ -27,7 +27,7 @@ from smoothcert.models.network import Network
 from smoothcert.models.user_class import UserModel
 from smoothcert.results.hashes import path_hash
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import Citation, JobRequest, Source
+from smoothcert.schemas.base import FileRef, JobRequest, Source
 
 Options = LoadOptions | DataOptions
 
@@ -42,7 +42,7 @@ def opened(
     with TemporaryDirectory(prefix="smoothcert-") as folder:
         things: dict[str, Network | Dataset | FinishedJob] = {}
         sources = {}
-        for number, cited in enumerate(request.citations()):
+        for number, cited in enumerate(request.file_refs()):
             if cited.id not in files:
                 raise InputError(f"{cited.field} is {cited.id!r}, which is not among the files.", field=cited.field)
             given, chosen = files[cited.id], options.get(cited.id)
@@ -63,7 +63,7 @@ def opened(
         yield LocalResources(things, sources)
 
 
-def _open(cited: Citation, given: Any, options: Any, folder: Path, limits: Limits) -> Network | Dataset:
+def _open(cited: FileRef, given: Any, options: Any, folder: Path, limits: Limits) -> Network | Dataset:
     if isinstance(given, Network | Dataset):
         if _recorded(options):
             kind, reader = ("Network", "load_network") if isinstance(given, Network) else ("Dataset", "load_dataset")
@@ -86,7 +86,7 @@ def _cold_if_changed(network: Network, source: Source) -> Network:
     return network if unchanged else replace(network)
 
 
-def _check_role(cited: Citation, thing: object) -> None:
+def _check_role(cited: FileRef, thing: object) -> None:
     role = thing.role if isinstance(thing, Network) else "dataset"
     if role != cited.role:
         raise InputError(f"{cited.field} must be a {cited.role}, and {cited.id!r} is a {role}.", field=cited.field)

@@ -14,20 +14,20 @@ from smoothcert.jobs.context import Context, device_name
 from smoothcert.jobs.functions import planned_functions, source_of
 from smoothcert.jobs.preflight.normalizers import check_normalizers
 from smoothcert.jobs.preflight.stated import require_stated
-from smoothcert.jobs.stages import Kind, Plan, Step
+from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.schemas.base import JobRequest, Provenance, Result, Row
 from smoothcert.schemas.preflight import DryRunResult
 
 
-def kind_of(request: JobRequest) -> Kind[Any, Any, Any]:
-    kind: Kind[Any, Any, Any] = import_module(f"smoothcert.jobs.{request.kind}.run").KIND
+def kind_of(request: JobRequest) -> Stages[Any, Any, Any]:
+    kind: Stages[Any, Any, Any] = import_module(f"smoothcert.jobs.{request.kind}.run").KIND
     return kind
 
 
 def plan_job(request: JobRequest, context: Context) -> Plan:
     """The plan of a seeded request. A dry run's has no tasks."""
     request.check()
-    datasets = [context.resources.dataset(cited.id) for cited in request.citations() if cited.role == "dataset"]
+    datasets = [context.resources.dataset(cited.id) for cited in request.file_refs() if cited.role == "dataset"]
     inputs = max(map(len, datasets), default=0)
     context.limits.enforce("job_draws", request.most_draws(inputs), "The number of draws in this job")
     require_stated(request, context)
@@ -50,7 +50,7 @@ def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context:
         result = kind_of(request).summarise(request, plan, rows, context)
     provenance = Provenance(
         request=request.model_dump(mode="json", exclude={"inputs"}),
-        files={cited.field: source_of(cited, context) for cited in request.citations() if cited.role != "job"},
+        files={cited.field: source_of(cited, context) for cited in request.file_refs() if cited.role != "job"},
         device=device_name(context.device),
         versions={
             "smoothcert": __version__,

@@ -29,7 +29,7 @@ class SamplingPlan(Plan):
 
 
 @dataclass(frozen=True)
-class Turn:
+class SampledTurn:
     finished: dict[int, Tally]
     """By position among the selected inputs."""
     done: float
@@ -63,7 +63,7 @@ def plan_sampling(
 
 def take_turn(
     smoothed: Smoothed, procedure: Procedure, plan: SamplingPlan, task: int, state: Any, context: Context, *, n: int
-) -> Turn:
+) -> SampledTurn:
     """Sample the task's inputs until the turn is over. `n`, the most draws for one input, scales the progress."""
     smoothed = smoothed.compiled() if plan.compiled else smoothed
     indices, classes = smoothed.indices[task * plan.group : (task + 1) * plan.group], smoothed.engine.model.classes
@@ -85,7 +85,7 @@ def take_turn(
     )
     unfinished = {tally.input for tally in waiting}
     begun = [tally for tally in waiting if any(tally.counts)]
-    return Turn(
+    return SampledTurn(
         finished={smoothed.indices.index(tally.input): tally for tally in tallies if tally.input not in unfinished},
         done=len(indices) - len(waiting) + sum(min(tally.taken / n, 1) for tally in begun),
         state={"begun": len(indices) - len(waiting) + len(begun), "tallies": list(map(asdict, begun))}

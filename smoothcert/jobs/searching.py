@@ -14,17 +14,18 @@ from torch import Tensor, nn
 from smoothcert.engine.rewrites.differentiable import for_gradients
 from smoothcert.engine.rewrites.graphs import private_copy, traces_truly
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
-from smoothcert.engine.threads import lane_count
+from smoothcert.engine.threads import thread_count
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.stages import RowT, Step
-from smoothcert.measure.checkpoint import Clock, Notebook, Paused
+from smoothcert.jobs.stages import Step
+from smoothcert.measure.checkpoint import Clock, Paused, SearchCheckpoint
 from smoothcert.measure.generated import Generator
-from smoothcert.measure.gradients import Batches, Forms, Function, gradient
+from smoothcert.measure.gradients import Batches, Forms, TensorFunction, gradient
 from smoothcert.measure.projection import Projection
 from smoothcert.models.checks import agrees, checked_logits
 from smoothcert.models.feeding import check_generated
 from smoothcert.models.network import Network
+from smoothcert.schemas.base import RowT
 
 Kept = TypeVar("Kept")
 
@@ -71,13 +72,13 @@ def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
     return Forms(plain, plain)
 
 
-def _module_of(form: Function) -> nn.Module:
+def _module_of(form: TensorFunction) -> nn.Module:
     """The module behind one of the forms that `forms_of` made."""
     assert isinstance(form, PerThread)
     return form.module
 
 
-def require_gradients(networks: list[Network], function: Function, probe: Tensor, field: str) -> None:
+def require_gradients(networks: list[Network], function: TensorFunction, probe: Tensor, field: str) -> None:
     refusal = InputError(
         f"This job follows gradients, and none pass through the {field.replace('_', ' ')}. Upload it as a state "
         "dict, safetensors or a .pt2 file, without rounding, argmax or other steps that have no slope.",
@@ -162,11 +163,11 @@ def function_on(network: Network, generator: Generator, field: str) -> nn.Module
 
 def rows_at_once(batches: Batches, device: torch.device) -> int:
     """The rows that keep every core busy."""
-    lanes = lane_count(device)
-    return batches.size * (lanes + lanes % 2 if device.type == "cpu" else 1)
+    threads = thread_count(device)
+    return batches.size * (threads + threads % 2 if device.type == "cpu" else 1)
 
 
-def seconds_a_step(function: Function, probe: Tensor, batches: Batches) -> float:
+def seconds_a_step(function: TensorFunction, probe: Tensor, batches: Batches) -> float:
     """For one row, forward and backward."""
 
     def step(rows: Tensor) -> tuple[Tensor]:
@@ -180,17 +181,23 @@ def seconds_a_step(function: Function, probe: Tensor, batches: Batches) -> float
 
 
 def search_turn(
-    task: int, state: Any, context: Context, work: Callable[[Notebook], dict[int, RowT]], *, units: int, steps: float
+    task: int,
+    state: Any,
+    context: Context,
+    work: Callable[[SearchCheckpoint], dict[int, RowT]],
+    *,
+    units: int,
+    steps: float,
 ) -> Step[RowT]:
     """Run `work` from where it last paused. It stands for `units` of progress, and takes about `steps` steps.
 
-    Any saved notebook of a task leads to the same rows, so each turn may write over the last.
+    Any saved checkpoint of a task leads to the same rows, so each turn may write over the last.
     """
     name = f"scratch/search-{task}"
-    restored = partial(Notebook.restored, device=context.device, pause=context.turn_over)
-    notebook = Notebook(Clock(context.turn_over)) if state is None else restored(context.resources.read(name))
+    restored = partial(SearchCheckpoint.restored, device=context.device, pause=context.turn_over)
+    checkpoint = SearchCheckpoint(Clock(context.turn_over)) if state is None else restored(context.resources.read(name))
     try:
-        return Step(work(notebook), units)
+        return Step(work(checkpoint), units)
     except Paused:
-        context.resources.write(name, notebook.saved())
-        return Step(done=units * min(notebook.clock.steps / steps, 0.99), state=notebook.clock.steps)
+        context.resources.write(name, checkpoint.saved())
+        return Step(done=units * min(checkpoint.clock.steps / steps, 0.99), state=checkpoint.clock.steps)

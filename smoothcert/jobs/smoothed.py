@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from smoothcert.datasets.dataset import Dataset
-from smoothcert.engine.engine import Engine, EnginePlan, probe_rows
+from smoothcert.engine.engine import EnginePlan, VotingEngine, probe_rows
 from smoothcert.engine.streams import Streams
-from smoothcert.engine.threads import lane_count
+from smoothcert.engine.threads import thread_count
 from smoothcert.engine.votes import Voter
 from smoothcert.errors import InputError
 from smoothcert.jobs.context import Context, device_name
@@ -21,13 +21,13 @@ from smoothcert.jobs.fitting import fit
 from smoothcert.jobs.searching import projection_onto
 from smoothcert.models.checks import uses_tf32
 from smoothcert.models.network import Network
-from smoothcert.schemas.preflight import Engine as EngineRecord
+from smoothcert.schemas.preflight import Engine
 from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.grid import grid_step
 
 _WARM_ENGINES = 8
-_warm: OrderedDict[tuple[object, ...], Engine] = OrderedDict()
+_warm: OrderedDict[tuple[object, ...], VotingEngine] = OrderedDict()
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Smoothed:
     """Fitted to the model, with its labels as the model's outputs."""
     indices: range
     noise: Noise
-    engine: Engine
+    engine: VotingEngine
     plan: EnginePlan
     seed: int
     remember: Callable[[str, Callable[[], EnginePlan]], EnginePlan]
@@ -71,12 +71,12 @@ class Smoothed:
             return self
         return replace(self, plan=self.remember("compiled", lambda: self.engine.measure_compiled(self.plan)))
 
-    def record(self) -> EngineRecord:
+    def record(self) -> Engine:
         device = self.engine.model.device
-        return EngineRecord(
+        return Engine(
             device=device_name(device),
             batch=self.plan.batch,
-            lanes=lane_count(device),
+            lanes=thread_count(device),
             optimisations=["subspace_noise"]
             if self.engine.narrows(self.noise)
             else list(self.engine.form(self.plan).optimisations),
@@ -95,13 +95,17 @@ def selected(request: SamplingRequest, dataset: Dataset) -> range:
     return indices
 
 
-def _warm_engine(pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device) -> Engine:
+def _warm_engine(
+    pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device
+) -> VotingEngine:
     networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
     key = (*map(id, networks), dataset.shape, device)
     if key not in _warm:
         rows = probe_rows(noise.dimension)
         x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / rows)]))
-        _warm[key] = Engine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others)
+        _warm[key] = VotingEngine(
+            pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others
+        )
         for network in filter(None, networks):  # An engine goes with its networks, before their ids can be reused.
             weakref.finalize(network, _warm.pop, key, None)
         if len(_warm) > _WARM_ENGINES:
@@ -116,7 +120,7 @@ def smoothed_for(
     """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`."""
     resources, helpers = context.resources, (request.denoiser, generator)
     denoiser, onto = (resources.model(each) if each else None for each in helpers)
-    field = next((cited.field for cited in request.citations() if cited.id == model), "model")
+    field = next((cited.field for cited in request.file_refs() if cited.id == model), "model")
     dataset, classifier, denoiser = fit(dataset, resources.model(model), denoiser, field)
     pipeline = Pipeline(classifier, denoiser, onto)
     indices, shape = selected(request, dataset), dataset.shape
@@ -131,4 +135,4 @@ def smoothed_for(
 
     dataset = dataset.for_classes(engine.model.classes, pipeline.classifier.class_names)
     plan = remember("narrowed" if engine.narrows(noise) else "engine", lambda: engine.measure(noise))
-    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.entropy, remember)
+    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.fixed_seed, remember)

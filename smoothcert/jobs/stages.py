@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from smoothcert.jobs.context import Context
-from smoothcert.schemas.base import JobRequest, Record, Result, Row
+from smoothcert.schemas.base import JobRequest, Record, Result, RowT
 from smoothcert.schemas.function import Function
 from smoothcert.schemas.preflight import Engine, Preflight
 
@@ -31,7 +31,6 @@ class Plan(Record):
 
 RequestT = TypeVar("RequestT", bound=JobRequest)
 PlanT = TypeVar("PlanT", bound=Plan)
-RowT = TypeVar("RowT", bound=Row)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Step(Generic[RowT]):
 
 
 @dataclass(frozen=True)
-class Kind(Generic[RequestT, PlanT, RowT]):
+class Stages(Generic[RequestT, PlanT, RowT]):
     """A request's seed is always set by the time these see it. Each may raise InputError."""
 
     plan_type: type[PlanT]

@@ -1,6 +1,6 @@
 """A search's working state, kept so that it can stop after any step and go on in another process.
 
-A search is written as straight-line code that is run again from the top on every turn. What the notebook already
+A search is written as straight-line code that is run again from the top on every turn. What the checkpoint already
 holds is not computed again, so the outcome does not depend on where the turns end.
 """
 
@@ -17,7 +17,7 @@ _FORMAT = 1
 
 
 class Paused(Exception):
-    """The turn is over. Keep `Notebook.saved()`, and run the search again from it."""
+    """The turn is over. Keep `SearchCheckpoint.saved()`, and run the search again from it."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class Notebook:
+class SearchCheckpoint:
     clock: Clock = field(default_factory=Clock)
     pages: dict[str, Any] = field(default_factory=dict)
 
@@ -51,11 +51,11 @@ class Notebook:
         torch.save({"format": _FORMAT, "steps": self.clock.steps, "pages": self.pages}, file)
         return file.getvalue()
 
-    def once(self, name: str, work: Callable[["Notebook"], torch.Tensor]) -> torch.Tensor:
-        """The tensor that `work` gives. It gets a notebook of its own, which is dropped when it is done."""
+    def once(self, name: str, work: Callable[["SearchCheckpoint"], torch.Tensor]) -> torch.Tensor:
+        """The tensor that `work` gives. It gets a checkpoint of its own, which is dropped when it is done."""
         page = self.pages.setdefault(name, {})
         if isinstance(page, dict):
-            page = self.pages[name] = work(Notebook(self.clock, page))
+            page = self.pages[name] = work(SearchCheckpoint(self.clock, page))
         value: torch.Tensor = page
         return value
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from smoothcert.engine.streams import Phase, seed_sequence
 from smoothcert.errors import InputError
-from smoothcert.measure.checkpoint import Notebook
-from smoothcert.measure.gradients import ORDERS, Batches, Forms, Function
+from smoothcert.measure.checkpoint import SearchCheckpoint
+from smoothcert.measure.gradients import ORDERS, Batches, Forms, TensorFunction
 
 # The uses of latents. No two share draws.
 SAMPLES, STARTS, CENSUS, PILOT, MATCHING = range(5)
@@ -53,7 +53,15 @@ class Generator:
         return images
 
     def census(
-        self, classify: Function, classes: int, *, seed: int, use: int, draws: int, batches: Batches, notebook: Notebook
+        self,
+        classify: TensorFunction,
+        classes: int,
+        *,
+        seed: int,
+        use: int,
+        draws: int,
+        batches: Batches,
+        checkpoint: SearchCheckpoint,
     ) -> Census:
         """Count the classes of generated inputs. `classify` gives (rows, classifiers, classes) logits."""
         size = _CENSUS_BATCHES * batches.size
@@ -70,7 +78,7 @@ class Generator:
             )
 
         zeros = torch.zeros(classes, dtype=torch.int64, device=self.device)
-        return notebook.loop("census", Census(zeros, zeros.sum()), step, math.ceil(draws / size))
+        return checkpoint.loop("census", Census(zeros, zeros.sum()), step, math.ceil(draws / size))
 
 
 def matching_cost(real: Tensor, generated: Tensor, norm: str) -> float:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from smoothcert.engine.threads import run_in_lanes
+from smoothcert.engine.threads import run_on_threads
 
-Function = Callable[[Tensor], Tensor]
+TensorFunction = Callable[[Tensor], Tensor]
 
 ORDERS = {"l1": 1.0, "l2": 2.0, "linf": math.inf}
 TINY = 1e-30
@@ -28,9 +28,9 @@ _WORTH_SPLITTING = 8
 class Forms:
     """One model in two forms."""
 
-    plain: Function
+    plain: TensorFunction
     """As it was given. Witnesses are checked on this."""
-    tuned: Function
+    tuned: TensorFunction
     """The same function up to rounding, and faster. Searches use this."""
 
 
@@ -86,7 +86,7 @@ class _Operations(TorchFunctionMode):
         return out
 
 
-def operations(function: Function, example: Tensor) -> float:
+def operations(function: TensorFunction, example: Tensor) -> float:
     """About the floating-point operations of one row's forward pass."""
     counter = _Operations()
     with torch.no_grad(), counter:
@@ -94,7 +94,7 @@ def operations(function: Function, example: Tensor) -> float:
     return max(counter.total / len(example), 1.0)
 
 
-def batch_for(function: Function, example: Tensor, values: int, copies: int = 1) -> int:
+def batch_for(function: TensorFunction, example: Tensor, values: int, copies: int = 1) -> int:
     """The rows that make a batch of a fraction of a second, for data of this many `values` each.
 
     A row stands for `copies` calls. The cost is counted, not timed, so that one seed gives the same batches on a
@@ -126,8 +126,8 @@ class Batches:
                 outputs[number] = [output.detach() for output in function(*pieces[number])]
 
         with full_precision(device):
-            run_in_lanes(run, range(count), device)
+            run_on_threads(run, range(count), device)
         return [torch.cat(parts) for parts in zip(*(outputs[number] for number in range(count)), strict=True)]
 
-    def forward(self, function: Function, rows: Tensor) -> Tensor:
+    def forward(self, function: TensorFunction, rows: Tensor) -> Tensor:
         return self.map(lambda batch: (function(batch),), rows)[0]

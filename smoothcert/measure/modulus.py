@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from smoothcert.errors import InputError
-from smoothcert.measure.checkpoint import Notebook
-from smoothcert.measure.gradients import TINY, Batches, Function, dot, gradient, lengths, unit
+from smoothcert.measure.checkpoint import SearchCheckpoint
+from smoothcert.measure.gradients import TINY, Batches, TensorFunction, dot, gradient, lengths, unit
 
 _EXPLORING_STEPS = 7
 _STEERED_STEPS = 3
@@ -62,7 +62,7 @@ def expected_steps(steps: int, norm: str, latent: int) -> int:
 
 @dataclass(frozen=True)
 class Balls:
-    generator: Function
+    generator: TensorFunction
     centres: Tensor
     """(balls, latent)."""
     radii: Tensor
@@ -70,25 +70,25 @@ class Balls:
     norm: str
     batches: Batches
 
-    def suprema(self, random: Tensor, steps: int, notebook: Notebook) -> Suprema:
+    def suprema(self, random: Tensor, steps: int, checkpoint: SearchCheckpoint) -> Suprema:
         """`random` holds standard normal draws, of shape (balls, pairs_of_starts(steps), latent)."""
         images = self.batches.forward(self.generator, self.centres).flatten(1)
         exploring = min(_EXPLORING_STEPS, steps // 4)
         starts = random
         if self.norm == "linf":
-            starts = notebook.once("pixels", partial(self._steepest_pixels, images, random.shape[1]))
+            starts = checkpoint.once("pixels", partial(self._steepest_pixels, images, random.shape[1]))
         found: list[Climb] = []
         for pair, start in enumerate(starts.unbind(1)):
             avoid = [climb.direction for climb in found[-2:]] if self.norm != "linf" else []
             step = partial(self._step, images, avoid)
-            found.append(notebook.loop(f"near {pair}", _begin(start), step, exploring))
+            found.append(checkpoint.loop(f"near {pair}", _begin(start), step, exploring))
             step = partial(self._step, images, [])
-            found.append(notebook.loop(f"far {pair}", _begin(-found[-1].direction), step, exploring))
+            found.append(checkpoint.loop(f"far {pair}", _begin(-found[-1].direction), step, exploring))
 
         winner = torch.stack([climb.distance[:, 0] for climb in found]).argmax(0)
         balls = torch.arange(len(winner), device=winner.device)
         best = Climb(*(torch.stack(values)[winner, balls] for values in zip(*found, strict=True)))
-        best = notebook.loop(
+        best = checkpoint.loop(
             "refine",
             best._replace(stride=torch.ones_like(best.stride), gain=torch.full_like(best.gain, 10 * _SETTLED_GAIN)),
             lambda climb, _: self._refine(images, climb),
@@ -135,7 +135,7 @@ class Balls:
         distance = lengths(self.generator(latents).flatten(1) - images, self.norm)
         return distance[:, None], gradient(distance, latents)
 
-    def _steepest_pixels(self, images: Tensor, count: int, notebook: Notebook) -> Tensor:
+    def _steepest_pixels(self, images: Tensor, count: int, checkpoint: SearchCheckpoint) -> Tensor:
         """In ℓ∞ every pixel is a hill of its own. Start on those that move most along the latent axes."""
         latent = self.centres.shape[1]
         probes = min(latent, _MOST_PROBES)
@@ -150,7 +150,7 @@ class Balls:
             values = self.generator(latents).flatten(1).gather(1, pixels)
             return (torch.stack([gradient(column, latents, again=True) for column in values.T], 1),)
 
-        energy = notebook.loop("probe", _Probing(torch.zeros_like(images)), probe, probes).energy
+        energy = checkpoint.loop("probe", _Probing(torch.zeros_like(images)), probe, probes).energy
         (starts,) = self.batches.map(slopes, self.centres, energy.topk(min(count, energy.shape[1])).indices)
         return torch.where(dot(starts, starts) > 0, starts, 1.0)
 

@@ -9,7 +9,7 @@ import torch
 
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.votes import Span, Voter
-from smoothcert.theory.noise import Noise, Source, SphericalNoise
+from smoothcert.theory.noise import Noise, SphericalNoise, VariateSource
 from smoothcert.theory.noise.protocol import Floats
 from smoothcert.theory.tail_search import TailSearch
 
@@ -26,7 +26,7 @@ class Conditioned:
     def dimension(self) -> int:
         return self.noise.dimension
 
-    def sample(self, source: Source, rows: int) -> torch.Tensor:
+    def sample(self, source: VariateSource, rows: int) -> torch.Tensor:
         # Lengths are drawn on the host, by a generator whose seed is the bits of the stream's first variates.
         rng = np.random.default_rng(np.array(source.gamma(1.0, 4).tolist()).ravel().view(np.uint64))
         directions = torch.as_tensor(source.normal(rows, self.dimension))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from smoothcert.measure.gradients import Function, lengths
+from smoothcert.measure.gradients import TensorFunction, lengths
 
 ROUNDING = 2e-6
 """A lead below this share of the largest logit may be float32 rounding, and does not count."""
@@ -49,7 +49,7 @@ def check(judge: Judge, inputs: Tensor, classes: Tensor, perturbed: Tensor, norm
     return Witnesses(distance, now, perturbed, perturbed.new_empty(len(perturbed), 0))
 
 
-def by_logits(classify: Function) -> Judge:
+def by_logits(classify: TensorFunction) -> Judge:
     """The judge for a function that gives (rows, classifiers, classes) logits."""
 
     def judge(perturbed: Tensor, classes: Tensor) -> Tensor:

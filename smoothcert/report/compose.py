@@ -8,7 +8,7 @@ from typing import Any
 from smoothcert.errors import InputError
 from smoothcert.jobs.attack.report import attack_report
 from smoothcert.jobs.attack.schema import AttackResult
-from smoothcert.jobs.certify.report import Witnesses, certify_report
+from smoothcert.jobs.certify.report import WitnessDistances, certify_report
 from smoothcert.jobs.generator_bound.report import generator_bound_report, modulus_report
 from smoothcert.jobs.predict.report import predict_report
 from smoothcert.jobs.smoothing_bound.report import with_ceilings
@@ -118,7 +118,7 @@ def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files
     ]
 
 
-def _witnesses(source: JobSource, found: Certificates, beside: Sequence[JobSource]) -> Witnesses | None:
+def _witnesses(source: JobSource, found: Certificates, beside: Sequence[JobSource]) -> WitnessDistances | None:
     for attack in _attacks(source, beside, "smoothed", "model", "dataset", "denoiser"):
         if all(getattr(attack.job.request, name) == getattr(found.request, name) for name in _SMOOTHED):
             rows: Any = attack.job.rows

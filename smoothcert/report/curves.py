@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from smoothcert.report.document import Axis, Figure, Series, Shape
+from smoothcert.report.document import Axis, Figure, Series, SeriesShape
 from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates
 from smoothcert.results.wording import NORMS
 from smoothcert.schemas.report import Log
 from smoothcert.theory.confidence import accuracy_lower_bound, upper_bound
+from smoothcert.theory.noise.protocol import Floats
 
-Floats = NDArray[np.float64]
 MOST_POINTS = 400
 _MOST_BANDS = 4
 
@@ -95,7 +95,7 @@ class Curve:
                 corners = np.union1d(even, thinned(self.reached, most // 2))
             radii = np.array([*corners, max(self.largest, np.nextafter(corners[-1], np.inf))])
         band = self.band(radii) if banded and self.labelled else None
-        shape: Shape = "points" if self.decided else "falling"
+        shape: SeriesShape = "points" if self.decided else "falling"
         return Series(self.name, radii, self.counts(radii) / self.inputs, "certificate", shape, tone, band)
 
 

@@ -18,7 +18,7 @@ CLAIMS: Mapping[Claim, str] = {
 }
 _ROUNDING: Mapping[Claim | None, str] = {"certificate": DOWN, "ceiling": UP, "witness": UP}
 
-Shape = Literal["line", "marked", "falling", "rising", "points", "bars"]
+SeriesShape = Literal["line", "marked", "falling", "rising", "points", "bars"]
 Cell = str | int | float | None
 Numbers = Sequence[float] | Any
 """Or a NumPy array. NaN is a gap."""
@@ -67,7 +67,7 @@ class Series:
     y: Numbers
     claim: Claim | None = None
     """Decides the colours, the dashes and the marker."""
-    shape: Shape = "line"
+    shape: SeriesShape = "line"
     """Steps: `falling` holds each value up to its x, and `rising` from its x on."""
     tone: int = 0
     """Tells apart the series of one claim."""

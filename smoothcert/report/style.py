@@ -11,7 +11,7 @@ GREY = 6
 
 
 @dataclass(frozen=True)
-class Look:
+class LineStyle:
     colour: str
     dashes: tuple[float, ...]
     marker: str
@@ -31,6 +31,6 @@ _LOOKS: dict[Claim | None, tuple[tuple[str, ...], tuple[float, ...], str]] = {
 }
 
 
-def look_of(series: Series) -> Look:
+def look_of(series: Series) -> LineStyle:
     colours, dashes, marker = _LOOKS[series.claim]
-    return Look(colours[series.tone % len(colours)], dashes, marker)
+    return LineStyle(colours[series.tone % len(colours)], dashes, marker)

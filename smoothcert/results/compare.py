@@ -9,13 +9,13 @@ from smoothcert.jobs.certify.schema import CertifyRow
 from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates, only_certificates
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.gate import AccuracyDifference, CompareQuery, Comparison, Difference
+from smoothcert.schemas.gate import AccuracyDifference, CompareQuery, Difference, PairedComparison
 from smoothcert.theory.paired import adjusted_p_values, mean_difference, share_difference
 
 Pairs = Sequence[tuple[CertifyRow, CertifyRow]]
 
 
-def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> Comparison:
+def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> PairedComparison:
     """Raises InputError unless both jobs certified inputs of one dataset, in one norm."""
     a, b = only_certificates(first), only_certificates(second)
     if a.request.norm != b.request.norm:
@@ -31,7 +31,7 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> Compariso
         if (one := getattr(a.request, name)) != (other := getattr(b.request, name)):
             notes.append(f"The jobs differ in {name} ({one} and {other}), which by itself changes their radii.")
     radii = _radii(a, b, query.radii)
-    return Comparison(
+    return PairedComparison(
         first_function=first.result.function,
         second_function=second.result.function,
         inputs=len(pairs),

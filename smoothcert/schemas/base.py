@@ -2,16 +2,15 @@
 
 import secrets
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from smoothcert.schemas.function import Function
-from smoothcert.schemas.record import Precision as Precision
 from smoothcert.schemas.record import Record as Record
-from smoothcert.schemas.record import Role as Role
+from smoothcert.vocabulary import Precision as Precision
+from smoothcert.vocabulary import Role as Role
 
-Norm = Literal["l1", "l2", "linf"]
 NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]
@@ -37,7 +36,7 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Citation(NamedTuple):
+class FileRef(NamedTuple):
     """An upload or an earlier job that a request names, in its field `field`."""
 
     field: str
@@ -64,13 +63,13 @@ class JobRequest(Request):
         return self if self.seed is not None else self.model_copy(update={"seed": secrets.randbits(53)})
 
     @property
-    def entropy(self) -> int:
+    def fixed_seed(self) -> int:
         """The seed of a request that has been seeded."""
         if self.seed is None:
             raise RuntimeError("The request must be seeded before it runs.")
         return self.seed
 
-    def citations(self) -> list[Citation]:
+    def file_refs(self) -> list[FileRef]:
         """Every upload and job that this request needs."""
         raise NotImplementedError
 
@@ -149,3 +148,7 @@ class Row(Record):
     """One line of a job's output."""
 
     index: int
+
+
+ResultT = TypeVar("ResultT", bound=Result, covariant=True)
+RowT = TypeVar("RowT", bound=Row)

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from smoothcert.schemas.record import Precision, Record, Role
+from smoothcert.schemas.record import Record
+from smoothcert.vocabulary import Precision, Role
 
 
 class Normalizer(Record):

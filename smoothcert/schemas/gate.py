@@ -4,8 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from smoothcert.schemas.base import Confidence, Norm, Record, Request
+from smoothcert.schemas.base import Confidence, Record, Request
 from smoothcert.schemas.function import Function
+from smoothcert.vocabulary import Norm
 
 Radius = Annotated[float, Field(ge=0)]
 
@@ -77,7 +78,7 @@ class AccuracyDifference(Difference, _AtRadius):
     """Null unless the difference is significant."""
 
 
-class Comparison(Record):
+class PairedComparison(Record):
     first_function: Function | None = None
     second_function: Function | None = None
     """What each job certified. Null for a result that does not record it."""

@@ -58,13 +58,13 @@ class GeneratorFacts(Request):
         return [share / total for share in self.class_probabilities]
 
     def given_modulus(self) -> "Modulus | None":
-        from smoothcert.theory.generator_moduli import Lipschitz, Table
+        from smoothcert.theory.generator_moduli import Lipschitz, TabulatedModulus
 
         if self.modulus is None:
             return None if self.lipschitz is None else Lipschitz(self.lipschitz)
         if self.lipschitz is not None:
             raise InputError("Give either lipschitz or modulus, and not both.", field="modulus")
-        return Table.of((entry.latent_radius, entry.radius) for entry in self.modulus)
+        return TabulatedModulus.of((entry.latent_radius, entry.radius) for entry in self.modulus)
 
 
 class GeneratorQuery(GeneratorFacts):

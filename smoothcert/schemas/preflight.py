@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from smoothcert.schemas.base import Precision, Record, Result
-
-Layout = Literal["channels_first", "channels_last"]
+from smoothcert.schemas.base import Record, Result
+from smoothcert.vocabulary import Layout, Precision
 
 
 class Intake(Record):

@@ -1,11 +1,6 @@
 """The base of every answer, and the words that describe a model."""
 
-from typing import Literal
-
 from pydantic import BaseModel, ConfigDict
-
-Role = Literal["classifier", "generator", "denoiser"]
-Precision = Literal["float32", "bfloat16", "float16"]
 
 
 class Record(BaseModel):

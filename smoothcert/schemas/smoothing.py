@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, JobRequest, NoiseName, Select, Sigma
+from smoothcert.schemas.base import FileRef, Id, JobRequest, NoiseName, Select, Sigma
 
 if TYPE_CHECKING:
     from smoothcert.theory.noise import Noise
@@ -41,8 +41,8 @@ class SamplingRequest(JobRequest):
         if self.value_range is not None and self.value_range[0] >= self.value_range[1]:
             raise InputError("value_range must be the least value and then the greatest.", field="value_range")
 
-    def citations(self) -> list[Citation]:
-        return [Citation("denoiser", self.denoiser, "denoiser")] if self.denoiser else []
+    def file_refs(self) -> list[FileRef]:
+        return [FileRef("denoiser", self.denoiser, "denoiser")] if self.denoiser else []
 
 
 class SmoothingRequest(SamplingRequest):
@@ -53,5 +53,5 @@ class SmoothingRequest(SamplingRequest):
     sigma: Sigma
     """The noise's standard deviation for each coordinate, in the data's units ([0, 1] for images)."""
 
-    def citations(self) -> list[Citation]:
-        return [Citation("model", self.model, "classifier"), *super().citations()]
+    def file_refs(self) -> list[FileRef]:
+        return [FileRef("model", self.model, "classifier"), *super().file_refs()]

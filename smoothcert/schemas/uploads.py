@@ -1,13 +1,13 @@
 """Uploaded models and datasets."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from smoothcert.schemas.base import Precision, Record, Request, Role
-from smoothcert.schemas.preflight import Layout
+from smoothcert.schemas.base import Record, Request
 from smoothcert.schemas.problems import Problem
+from smoothcert.vocabulary import Layout, Precision, Role
 
 UploadStatus = Literal["pending", "ready", "invalid"]
 Label = Annotated[str, Field(min_length=1, max_length=256)]
@@ -139,3 +139,6 @@ class ModelUpload(Upload):
 class DatasetUpload(Upload):
     options: DatasetOptions
     info: DatasetInfo | None = None
+
+
+UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)

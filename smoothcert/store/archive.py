@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from smoothcert.store.blobs import Blobs
-from smoothcert.store.records import Ledger, key, not_found
+from smoothcert.store.records import RedisRecords, key, not_found
 
 BLOCK = 1000
 """The positions that one file of rows covers."""
@@ -13,18 +13,18 @@ SUMMARY = (
     *("owner", "kind", "status", "brief", "outline", "error", "waiting", "notice"),
     *("created", "started", "finished", "done", "moved", "mark", "mark_done"),
 )
-Line = tuple[int, bytes]
+RowLine = tuple[int, bytes]
 """A row's position, and its JSON."""
 
 
-def _split(line: bytes) -> Line:
+def _split(line: bytes) -> RowLine:
     position, row = line.split(b" ", 1)
     return int(position), row
 
 
 class Archive:
-    def __init__(self, ledger: Ledger, blobs: Blobs) -> None:
-        self._ledger, self._blobs = ledger, blobs
+    def __init__(self, records: RedisRecords, blobs: Blobs) -> None:
+        self._records, self._blobs = records, blobs
 
     def _stored(self, id: str, name: str) -> bytes:
         try:
@@ -41,14 +41,14 @@ class Archive:
 
     def record(self, id: str, *extras: str) -> dict[str, str]:
         """The fields of a job's summary; `extras` may be "request" and "result"."""
-        return self._ledger.fields(id, *SUMMARY, *extras) or self.stored_record(id, extras)
+        return self._records.fields(id, *SUMMARY, *extras) or self.stored_record(id, extras)
 
-    def lines(self, id: str, start: int, limit: int) -> tuple[list[Line], bool]:
+    def lines(self, id: str, start: int, limit: int) -> tuple[list[RowLine], bool]:
         """Up to `limit` rows from position `start`, and whether the job has ended.
 
         Until it has, they stop at the first gap, since that row may yet come.
         """
-        with self._ledger.redis.pipeline() as pipeline:
+        with self._records.redis.pipeline() as pipeline:
             pipeline.hget(key("item", id), "status")
             pipeline.zrangebyscore(key("rows", id), start, "+inf", 0, limit)
             status, members = pipeline.execute()
@@ -59,7 +59,7 @@ class Archive:
             return [line for place, line in enumerate(lines, start) if line[0] == place], False
         return lines, True
 
-    def _stored_lines(self, id: str, start: int) -> Iterator[Line]:
+    def _stored_lines(self, id: str, start: int) -> Iterator[RowLine]:
         for block in map(int, self.stored_record(id)["blocks"].split()):
             if block >= start // BLOCK:
                 lines = map(_split, self._stored(id, f"rows/{block}.txt").splitlines())
@@ -67,13 +67,13 @@ class Archive:
 
     def move(self, id: str) -> None:
         """Move an ended job to the storage. Two workers may do this at once: they write the same bytes."""
-        record = self._ledger.fields(id, *SUMMARY, "request", "result")
+        record = self._records.fields(id, *SUMMARY, "request", "result")
         if not record:
             return
         blocks: list[int] = []
         while True:
             start = (blocks[-1] + 1) * BLOCK if blocks else 0
-            with self._ledger.redis.pipeline() as pipeline:
+            with self._records.redis.pipeline() as pipeline:
                 pipeline.exists(key("item", id)).zrangebyscore(key("rows", id), start, "+inf", 0, BLOCK)
                 present, members = pipeline.execute()
             if not present:
@@ -88,4 +88,4 @@ class Archive:
         record["blocks"] = " ".join(map(str, blocks))
         self._blobs.write(f"jobs/{id}/job.json", json.dumps(record).encode())
         self._blobs.remove(f"jobs/{id}/scratch")
-        self._ledger.call("archived", id=id, owner=record["owner"])
+        self._records.call("archived", id=id, owner=record["owner"])

@@ -154,21 +154,21 @@ class Blobs:
             self._fs.rm(self._path(name), recursive=True)
 
     @contextmanager
-    def on_disk(self, name: str, spare: Path) -> Iterator[Path]:
-        """The file as a path on this host: itself, or a copy under `spare`."""
+    def on_disk(self, name: str, temp_dir: Path) -> Iterator[Path]:
+        """The file as a path on this host: itself, or a copy under `temp_dir`."""
         if self._local:
             yield Path(self._path(name))
             return
-        spare.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=spare) as folder:
+        temp_dir.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=temp_dir) as folder:
             with _storage_errors():
                 self._fs.get_file(self._path(name), f"{folder}/file")
             yield Path(folder, "file")
 
     @contextmanager
-    def filling(self, name: str, scratch: str, spare: Path) -> Iterator[Path]:
+    def filling(self, name: str, scratch: str, temp_dir: Path) -> Iterator[Path]:
         """An empty folder on this host, whose files move to the folder `name` when the block ends."""
-        parent = Path(self._path(scratch)) if self._local else spare
+        parent = Path(self._path(scratch)) if self._local else temp_dir
         if self._local:
             self._make_folder(parent)
         else:

@@ -12,9 +12,10 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from smoothcert.jobs.status import Job
+from smoothcert.schemas.uploads import UploadT
 from smoothcert.store.facade import Store
 from smoothcert.store.records import key
-from smoothcert.store.uploads import Uploads, UploadT
+from smoothcert.store.uploads import UploadStore
 
 RECHECK_SECONDS = 5.0
 """No message tells that the last worker has died, or that the subscription has silently dropped."""
@@ -88,7 +89,7 @@ class Changes:
         """The job once it has ended, or as it is after `seconds`."""
         return await self._until(id, lambda: self._store.jobs.get(owner, id), lambda job: job.ended, seconds)
 
-    async def upload(self, uploads: Uploads[UploadT], owner: str, id: str, seconds: float) -> UploadT:
+    async def upload(self, uploads: UploadStore[UploadT], owner: str, id: str, seconds: float) -> UploadT:
         """The upload once it has been inspected, or as it is after `seconds`."""
         return await self._until(id, lambda: uploads.get(owner, id), lambda found: found.status != "pending", seconds)
 

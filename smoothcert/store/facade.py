@@ -12,11 +12,11 @@ from smoothcert.schemas.operations import Readiness, WorkerInfo
 from smoothcert.schemas.uploads import DatasetUpload, ModelUpload
 from smoothcert.store.blobs import STAMP, Blobs
 from smoothcert.store.failures import StorageError
-from smoothcert.store.jobs import Jobs
+from smoothcert.store.jobs import JobStore
 from smoothcert.store.keys import Keys
-from smoothcert.store.records import Ledger, key
+from smoothcert.store.records import RedisRecords, key
 from smoothcert.store.settings import Settings
-from smoothcert.store.uploads import Uploads
+from smoothcert.store.uploads import UploadStore
 
 FORMAT = 1
 COUNTERS = {
@@ -43,14 +43,14 @@ GAUGES = {
 class Store:
     """Thread-safe, and blocking but for `receive`. Making one connects to nothing."""
 
-    def __init__(self, settings: Settings, *, patient: bool = False) -> None:
+    def __init__(self, settings: Settings, *, retry_forever: bool = False) -> None:
         self.settings = settings
-        self.ledger = Ledger(settings, patient=patient)
+        self.records = RedisRecords(settings, retry_forever=retry_forever)
         self.blobs = Blobs(settings)
-        self.models = Uploads("models", ModelUpload, self.ledger, self.blobs, settings.limits)
-        self.datasets = Uploads("datasets", DatasetUpload, self.ledger, self.blobs, settings.limits)
-        self.jobs = Jobs(self.ledger, self.blobs, self.models, self.datasets, settings.limits)
-        self.keys = Keys(self.ledger)
+        self.models = UploadStore("models", ModelUpload, self.records, self.blobs, settings.limits)
+        self.datasets = UploadStore("datasets", DatasetUpload, self.records, self.blobs, settings.limits)
+        self.jobs = JobStore(self.records, self.blobs, self.models, self.datasets, settings.limits)
+        self.keys = Keys(self.records)
 
     def __enter__(self) -> Self:
         return self
@@ -59,11 +59,11 @@ class Store:
         self.close()
 
     def close(self) -> None:
-        self.ledger.redis.close()
+        self.records.redis.close()
 
     def prepare(self) -> None:
         """Stamp a new store. Refuse one of another format, or a Redis and a storage that do not belong together."""
-        redis = self.ledger.redis
+        redis = self.records.redis
         used = redis.exists(key("owners"))
         try:
             stored = self.blobs.read(STAMP)
@@ -91,7 +91,7 @@ class Store:
     def readiness(self) -> Readiness:
         workers, storage = None, False
         with suppress(RedisError):
-            workers = self.ledger.live_workers()
+            workers = self.records.live_workers()
         with suppress(StorageError, FileNotFoundError):
             storage = bool(self.blobs.read(STAMP))
         redis = workers is not None
@@ -99,27 +99,27 @@ class Store:
 
     def workers(self) -> list[WorkerInfo]:
         """The workers that are alive."""
-        with self.ledger.redis.pipeline() as pipeline:
-            pipeline.zrangebyscore(key("leases"), self.ledger.now(), "+inf").hgetall(key("workers")).hkeys(key("held"))
+        with self.records.redis.pipeline() as pipeline:
+            pipeline.zrangebyscore(key("leases"), self.records.now(), "+inf").hgetall(key("workers")).hkeys(key("held"))
             alive, described, busy = pipeline.execute()
         found = {name: WorkerInfo.model_validate_json(described[name]) for name in sorted(alive)}
         return [info.model_copy(update={"state": "busy"}) if name in busy else info for name, info in found.items()]
 
     def counters(self) -> dict[str, float]:
         """The value of each of COUNTERS, over the store's life."""
-        stored = self.ledger.redis.hgetall(key("counters"))
+        stored = self.records.redis.hgetall(key("counters"))
         return {name: float(stored.get(name.encode(), 0)) for name in COUNTERS}
 
     def gauges(self) -> dict[str, float]:
         """The value of each of GAUGES."""
-        redis, workers = self.ledger.redis, self.workers()
+        redis, workers = self.records.redis, self.workers()
         return {
             "jobs_unfinished": sum(redis.scard(key("live", owner)) for owner in self.owners()),
             "jobs_unarchived": redis.zcard(key("unarchived")),
-            "queue_length": len(self.ledger.queue),
+            "queue_length": len(self.records.queue),
             "workers": len(workers),
             "workers_busy": sum(worker.state == "busy" for worker in workers),
         }
 
     def owners(self) -> list[str]:
-        return sorted(owner.decode() for owner in self.ledger.redis.smembers(key("owners")))
+        return sorted(owner.decode() for owner in self.records.redis.smembers(key("owners")))

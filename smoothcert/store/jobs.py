@@ -13,14 +13,14 @@ from smoothcert.errors import InputError, NotFoundError, UnstatedError
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.jobs.status import Job, JobSummary, Page, RowPage
 from smoothcert.limits import Limits
-from smoothcert.schemas.base import Citation, JobRequest, Row
+from smoothcert.schemas.base import FileRef, JobRequest, Row
 from smoothcert.schemas.uploads import DatasetInfo, DatasetUpload, ModelInfo, ModelUpload
 from smoothcert.store.archive import BLOCK, SUMMARY, Archive
 from smoothcert.store.blobs import Blobs
 from smoothcert.store.failures import BusyError, StorageError
 from smoothcert.store.progress import describe
-from smoothcert.store.records import Ledger, key, parse_cursor
-from smoothcert.store.uploads import Uploads
+from smoothcert.store.records import RedisRecords, key, parse_cursor
+from smoothcert.store.uploads import UploadStore
 
 IDEMPOTENCY_SECONDS = 24 * 3600
 _PART = r"[\w-][\w.=+-]{0,127}"
@@ -34,20 +34,20 @@ def file_blob(id: str, name: str) -> str:
     return f"jobs/{id}/{name}" if name.startswith("scratch/") else f"jobs/{id}/files/{name}"
 
 
-class Jobs:
+class JobStore:
     def __init__(
         self,
-        ledger: Ledger,
+        records: RedisRecords,
         blobs: Blobs,
-        models: Uploads[ModelUpload],
-        datasets: Uploads[DatasetUpload],
+        models: UploadStore[ModelUpload],
+        datasets: UploadStore[DatasetUpload],
         limits: Limits,
     ) -> None:
-        self._ledger, self._blobs, self._limits = ledger, blobs, limits
+        self._records, self._blobs, self._limits = records, blobs, limits
         self._models, self._datasets = models, datasets
-        self._archive = Archive(ledger, blobs)
+        self._archive = Archive(records, blobs)
 
-    def inspected(self, owner: str, cited: Citation) -> ModelInfo | DatasetInfo | None:
+    def inspected(self, owner: str, cited: FileRef) -> ModelInfo | DatasetInfo | None:
         """What is known of a cited upload. Raises InputError if the thing cited cannot serve."""
         try:
             if cited.role == "job":
@@ -73,7 +73,7 @@ class Jobs:
     def _check(self, owner: str, request: JobRequest) -> None:
         """Refuse now what is already known to be wrong. A worker checks the rest."""
         request.check()
-        known = [self.inspected(owner, cited) for cited in request.citations()]
+        known = [self.inspected(owner, cited) for cited in request.file_refs()]
         resized = any(info is None or (isinstance(info, ModelInfo) and info.resizes) for info in known)
         for info in known:
             if isinstance(info, DatasetInfo):
@@ -84,11 +84,11 @@ class Jobs:
     def submit(self, owner: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """Check, seed and queue a job. For a day, its key gives the same job again."""
         once = hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
-        if not (once and self._ledger.redis.exists(key("once", owner, once))):
+        if not (once and self._records.redis.exists(key("once", owner, once))):
             self._check(owner, request)
         seeded = request.seeded()
         collections = {"job": "jobs", "dataset": "datasets"}
-        answer, found = self._ledger.call(
+        answer, found = self._records.call(
             "submit",
             enqueue=True,
             id=f"job_{secrets.token_hex(10)}",
@@ -99,7 +99,7 @@ class Jobs:
                 "request": seeded.model_dump_json(),
                 "brief": seeded.model_dump_json(exclude={"inputs"}),
             },
-            cites={cited.id: collections.get(cited.role, "models") for cited in request.citations()},
+            cites={cited.id: collections.get(cited.role, "models") for cited in request.file_refs()},
             most=self._limits.queued_jobs,
             once=once,
             once_seconds=IDEMPOTENCY_SECONDS,
@@ -119,11 +119,11 @@ class Jobs:
         return self.get(owner, id)
 
     def _record(self, owner: str, id: str, *extras: str) -> dict[str, str]:
-        self._ledger.require(owner, "jobs", id)
+        self._records.require(owner, "jobs", id)
         return self._archive.record(id, *extras)
 
     def _workers(self, record: dict[str, str]) -> int:
-        return 0 if "finished" in record else self._ledger.live_workers()
+        return 0 if "finished" in record else self._records.live_workers()
 
     def get(self, owner: str, id: str) -> Job:
         record = self._record(owner, id, "result")
@@ -140,9 +140,9 @@ class Jobs:
 
     def page(self, owner: str, limit: int = 100, cursor: str | None = None) -> Page[JobSummary]:
         """Newest first."""
-        ids, after = self._ledger.page(owner, "jobs", limit, cursor)
-        workers, items = self._ledger.live_workers(), []
-        for id, record in zip(ids, self._ledger.records(ids, SUMMARY), strict=True):
+        ids, after = self._records.page(owner, "jobs", limit, cursor)
+        workers, items = self._records.live_workers(), []
+        for id, record in zip(ids, self._records.records(ids, SUMMARY), strict=True):
             with suppress(NotFoundError):  # Deleted just now.
                 fields = describe(id, record or self._archive.stored_record(id), workers)
                 items.append(JobSummary.model_validate(fields))
@@ -166,7 +166,7 @@ class Jobs:
             cursor = page.next
 
     def files(self, owner: str, id: str) -> list[str]:
-        self._ledger.require(owner, "jobs", id)
+        self._records.require(owner, "jobs", id)
         return self._blobs.names(f"jobs/{id}/files")
 
     def read_file(self, owner: str, id: str, name: str) -> bytes:
@@ -176,11 +176,11 @@ class Jobs:
 
     def cancel(self, owner: str, id: str) -> Job:
         """Repeatable. Finished rows stay, and a job that has ended is left as it is."""
-        self._ledger.call("cancel", owner=owner, id=id)
+        self._records.call("cancel", owner=owner, id=id)
         return self.get(owner, id)
 
     def delete(self, owner: str, id: str) -> None:
         """Raises ConflictError if the job has not ended, or an unfinished job cites it."""
-        self._ledger.delete(owner, "jobs", id)
+        self._records.delete(owner, "jobs", id)
         with suppress(StorageError):  # Then a worker sweeps it.
             self._blobs.remove(f"jobs/{id}")

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from smoothcert.errors import ConflictError, InputError, NotFoundError
 from smoothcert.schemas.operations import KeyInfo
-from smoothcert.store.records import Ledger, key
+from smoothcert.store.records import RedisRecords, key
 
 LOCAL_OWNER = "local"
 """The owner of everything in a service without keys."""
@@ -21,8 +21,8 @@ def _digest(secret: str) -> str:
 
 
 class Keys:
-    def __init__(self, ledger: Ledger) -> None:
-        self._redis = ledger.redis
+    def __init__(self, records: RedisRecords) -> None:
+        self._redis = records.redis
 
     def _all(self) -> dict[str, dict[str, str]]:
         return {name.decode(): json.loads(entry) for name, entry in self._redis.hgetall(key("keys")).items()}

@@ -9,7 +9,7 @@
 --   live:OWNER              set    unfinished jobs
 --   users:ID                set    the unfinished jobs that cite an item
 --   ready:ID                list   tasks that wait for a turn; numbers from `next` up are not yet made
---   tasks:ID                hash   the state, progress and blame of each task that is under way
+--   tasks:ID                hash   the state, progress and retry_cost of each task that is under way
 --   rows:ID                 zset   "POSITION ROW" by position
 --   notes:ID                hash   what workers remember about a model
 --   held                    hash   each worker's turn, as "ID TASK NUMBER"

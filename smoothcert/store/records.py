@@ -16,7 +16,7 @@ from rq.serializers import JSONSerializer
 from smoothcert.errors import ConflictError, InputError, NotFoundError
 from smoothcert.store.settings import Settings
 
-Collection = Literal["models", "datasets", "jobs"]
+CollectionName = Literal["models", "datasets", "jobs"]
 QUEUE = "smoothcert"
 MOST_PER_PAGE = 1000
 
@@ -25,7 +25,7 @@ def key(*parts: str) -> str:
     return ":".join(("smoothcert", *parts))
 
 
-def not_found(collection: Collection, id: str) -> NotFoundError:
+def not_found(collection: CollectionName, id: str) -> NotFoundError:
     return NotFoundError(f"There is no {collection[:-1]} with the id {id!r}.")
 
 
@@ -35,12 +35,12 @@ def parse_cursor(cursor: str) -> int:
     return int(cursor)
 
 
-class Ledger:
-    def __init__(self, settings: Settings, *, patient: bool = False) -> None:
-        """A `patient` ledger waits for Redis for ever; any other gives up within a second of a refusal."""
+class RedisRecords:
+    def __init__(self, settings: Settings, *, retry_forever: bool = False) -> None:
+        """With `retry_forever`, a call waits until Redis is back. Otherwise it gives up within a second of a refusal."""
         self.redis: Any = redis.Redis.from_url(
             settings.redis_url,
-            retry=Retry(ConstantBackoff(0.2), -1 if patient else 2),
+            retry=Retry(ConstantBackoff(0.2), -1 if retry_forever else 2),
             socket_connect_timeout=3,
             socket_timeout=15,
             max_connections=1000,
@@ -73,19 +73,21 @@ class Ledger:
             found = pipeline.execute()
         return [{n: v.decode() for n, v in zip(names, values, strict=True) if v is not None} for values in found]
 
-    def require(self, owner: str, collection: Collection, id: str) -> None:
+    def require(self, owner: str, collection: CollectionName, id: str) -> None:
         """Raise NotFoundError unless `owner` has this item. An id goes into a path only after this."""
         if self.redis.zscore(key("index", owner, collection), id) is None:
             raise not_found(collection, id)
 
-    def page(self, owner: str, collection: Collection, limit: int, cursor: str | None) -> tuple[list[str], str | None]:
+    def page(
+        self, owner: str, collection: CollectionName, limit: int, cursor: str | None
+    ) -> tuple[list[str], str | None]:
         """Ids, newest first, and the cursor after them."""
         below = "+inf" if cursor is None else f"({parse_cursor(cursor)}"
         index = key("index", owner, collection)
         found = self.redis.zrevrangebyscore(index, below, "-inf", 0, limit + 1, withscores=True)
         return [id.decode() for id, _ in found[:limit]], f"{found[limit - 1][1]:.0f}" if found[limit:] else None
 
-    def delete(self, owner: str, collection: Collection, id: str) -> None:
+    def delete(self, owner: str, collection: CollectionName, id: str) -> None:
         answer, other = self.call("delete", owner=owner, collection=collection, id=id)
         if answer == b"missing":
             raise not_found(collection, id)

@@ -8,17 +8,17 @@ local function held(worker)
   end
 end
 
--- End a worker's turn with nothing gained. A task whose blame reaches 1 fails its job with `problem`.
-local function release(worker, blame, problem)
+-- End a worker's turn with nothing gained. A task whose retry_cost reaches 1 fails its job with `problem`.
+local function release(worker, retry_cost, problem)
   local id, task = held(worker)
   call('HDEL', key('held'), worker)
   if not id or not live(id) then
     return
   end
-  if blame > 0 then
+  if retry_cost > 0 then
     count('retries')
     set(id, 'blamed', 1)
-    if tonumber(call('HINCRBYFLOAT', key('tasks', id), 'blame:' .. task, blame)) > 0.999 then
+    if tonumber(call('HINCRBYFLOAT', key('tasks', id), 'blame:' .. task, retry_cost)) > 0.999 then
       return finish(id, 'failed', 'error', problem)
     end
   end
@@ -36,8 +36,8 @@ local function renew(a)
   end
 end
 
-local function dismiss(worker, blame, problem)
-  release(worker, blame, problem)
+local function dismiss(worker, retry_cost, problem)
+  release(worker, retry_cost, problem)
   call('ZREM', key('leases'), worker)
   call('HDEL', key('workers'), worker)
 end
@@ -52,7 +52,7 @@ function op.beat(a)
   call('HSET', key('beats'), 'last', now, 'calm', calm)
   local lost = now > tonumber(calm) and call('ZRANGEBYSCORE', key('leases'), '-inf', now) or {}
   for _, worker in ipairs(lost) do
-    dismiss(worker, a.blame, a.problem)
+    dismiss(worker, a.retry_cost, a.problem)
     call('SREM', 'rq:workers', 'rq:worker:' .. worker)
     call('SREM', 'rq:workers:smoothcert', 'rq:worker:' .. worker)
     call('DEL', 'rq:worker:' .. worker)
@@ -106,7 +106,7 @@ function op.release(a)
     if a.notice and live(a.id) then
       set(a.id, 'notice', a.notice)
     end
-    release(a.worker, a.blame, a.problem)
+    release(a.worker, a.retry_cost, a.problem)
   end
 end
 

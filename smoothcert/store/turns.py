@@ -6,10 +6,10 @@ from smoothcert.schemas.base import Record
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.schemas.problems import Problem
 from smoothcert.store.failures import CrashError, problem_for
-from smoothcert.store.records import Ledger
+from smoothcert.store.records import RedisRecords
 
 INSPECT, PLAN, SUMMARY = "inspect", "plan", "summary"
-LOST_WORKER_BLAME = 1 / 10
+LOST_WORKER_RETRY_COST = 1 / 10
 _LOST = CrashError("Ten workers in a row were lost while they ran one task. It may exhaust their hosts' memory.")
 
 
@@ -29,7 +29,7 @@ class Turn(Record):
     """The workers that share this one's cores, itself included."""
 
 
-class Gain(Record):
+class TurnResult(Record):
     """What a turn adds to its job: an error, a result, a plan, or else a step. Strings are JSON."""
 
     error: str | None = None
@@ -47,14 +47,14 @@ def _fence(turn: Turn) -> dict[str, Any]:
     return turn.model_dump(include={"worker", "id", "task", "number"})
 
 
-def holds(ledger: Ledger, turn: Turn) -> bool:
+def holds(records: RedisRecords, turn: Turn) -> bool:
     """Whether the turn still counts: its job is not canceled, and no other worker has taken over."""
-    return bool(ledger.call("holds", **_fence(turn)))
+    return bool(records.call("holds", **_fence(turn)))
 
 
 class Lease:
-    def __init__(self, ledger: Ledger, info: WorkerInfo, seconds: float) -> None:
-        self._ledger, self._seconds = ledger, seconds
+    def __init__(self, records: RedisRecords, info: WorkerInfo, seconds: float) -> None:
+        self._records, self._seconds = records, seconds
         self.info = info
 
     def _self(self) -> dict[str, Any]:
@@ -70,23 +70,27 @@ class Lease:
     def renew(self) -> list[str]:
         """Also hand back the turns of workers whose lease has run out, and give their names."""
         problem = problem_for(_LOST).model_dump_json()
-        lost = self._ledger.call("beat", blame=LOST_WORKER_BLAME, problem=problem, **self._self())
+        lost = self._records.call("beat", retry_cost=LOST_WORKER_RETRY_COST, problem=problem, **self._self())
         return [name.decode() for name in lost]
 
     def claim(self, id: str) -> Turn | None:
         """The next turn of this job or upload, if it has one to give."""
-        return self._turn(id, self._ledger.call("claim", id=id, **self._self()))
+        return self._turn(id, self._records.call("claim", id=id, **self._self()))
 
-    def commit(self, turn: Turn, gain: Gain, seconds: float, *, follow: bool = False) -> tuple[bool, Turn | None]:
-        """Whether the gain was recorded, and with `follow`, the same job's next turn."""
-        arguments = self._self() | _fence(turn) | gain.model_dump()
-        answer = self._ledger.call("commit", seconds=seconds, follow=follow, **arguments)
+    def commit(
+        self, turn: Turn, result: TurnResult, seconds: float, *, follow: bool = False
+    ) -> tuple[bool, Turn | None]:
+        """Whether the result was recorded, and with `follow`, the same job's next turn."""
+        arguments = self._self() | _fence(turn) | result.model_dump()
+        answer = self._records.call("commit", seconds=seconds, follow=follow, **arguments)
         return answer is not None, self._turn(turn.id, answer)
 
-    def release(self, turn: Turn, blame: float = 0, problem: Problem | None = None, notice: str | None = None) -> None:
-        """Hand a turn back. When the blame since its task last made progress reaches 1, the job fails."""
+    def release(
+        self, turn: Turn, retry_cost: float = 0, problem: Problem | None = None, notice: str | None = None
+    ) -> None:
+        """Hand a turn back. When the retry_cost since its task last made progress reaches 1, the job fails."""
         text = problem and problem.model_dump_json()
-        self._ledger.call("release", blame=blame, problem=text, notice=notice, **_fence(turn))
+        self._records.call("release", retry_cost=retry_cost, problem=text, notice=notice, **_fence(turn))
 
     def leave(self) -> None:
-        self._ledger.call("leave", **self._self())
+        self._records.call("leave", **self._self())

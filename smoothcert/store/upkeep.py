@@ -8,7 +8,7 @@ from smoothcert.errors import ConflictError, NotFoundError
 from smoothcert.store.archive import Archive
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError
-from smoothcert.store.records import Collection, key
+from smoothcert.store.records import CollectionName, key
 
 BATCH = 16
 DAY = 24 * 3600
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def _see_to(store: Store, entries: str, action: Callable[[str], None]) -> int:
-    due = store.ledger.call("due", list=entries, most=BATCH, seconds=2 * store.settings.lease_seconds)
+    due = store.records.call("due", list=entries, most=BATCH, seconds=2 * store.settings.lease_seconds)
     for entry in due:
         try:
             action(entry.decode())
@@ -28,7 +28,7 @@ def _see_to(store: Store, entries: str, action: Callable[[str], None]) -> int:
 
 def archive_jobs(store: Store) -> int:
     """Move some ended jobs out of Redis, and say how many."""
-    return _see_to(store, "unarchived", Archive(store.ledger, store.blobs).move)
+    return _see_to(store, "unarchived", Archive(store.records, store.blobs).move)
 
 
 def sweep(store: Store) -> int:
@@ -36,15 +36,15 @@ def sweep(store: Store) -> int:
 
     def remove(folder: str) -> None:
         store.blobs.remove(folder)
-        store.ledger.redis.zrem(key("trash"), folder)
+        store.records.redis.zrem(key("trash"), folder)
 
     return _see_to(store, "trash", remove)
 
 
 def expire(store: Store) -> None:
     """Delete what is older than the operator wants kept, unless an unfinished job uses it."""
-    settings, now = store.settings, store.ledger.now()
-    kept: dict[Collection, float | None] = {
+    settings, now = store.settings, store.records.now()
+    kept: dict[CollectionName, float | None] = {
         "jobs": settings.keep_jobs_days,
         "models": settings.keep_uploads_days,
         "datasets": settings.keep_uploads_days,
@@ -55,7 +55,7 @@ def expire(store: Store) -> None:
         cutoff = now - days * DAY
         for owner in store.owners():
             for id in map(
-                bytes.decode, store.ledger.redis.zrangebyscore(key("index", owner, collection), 0, cutoff * 1e6)
+                bytes.decode, store.records.redis.zrangebyscore(key("index", owner, collection), 0, cutoff * 1e6)
             ):
                 with suppress(ConflictError, NotFoundError):
                     if collection == "jobs":

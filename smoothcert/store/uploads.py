@@ -7,7 +7,7 @@ from asyncio import shield, wrap_future
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal
 
 from anyio import to_thread
 
@@ -16,12 +16,11 @@ from smoothcert.jobs.status import Page
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.uploads import DatasetUpload, ModelUpload, UploadOptions
+from smoothcert.schemas.uploads import UploadOptions, UploadT
 from smoothcert.store.blobs import CHUNK_BYTES, Blobs
 from smoothcert.store.failures import StorageError
-from smoothcert.store.records import Ledger, key, not_found
+from smoothcert.store.records import RedisRecords, key, not_found
 
-UploadT = TypeVar("UploadT", ModelUpload, DatasetUpload)
 _FIELDS = ("status", "created", "sha256", "size", "options", "result", "error")
 _STATUSES = {"queued": "pending", "running": "pending", "succeeded": "ready", "failed": "invalid"}
 _NORMALISER = {"normalize", "mean", "std"}
@@ -35,18 +34,18 @@ def _overlaid(options: UploadOptions, given: Mapping[str, Any], *, replace: bool
     return parse(type(options), ({"name": options.name} if replace else kept) | dict(given))
 
 
-class Uploads(Generic[UploadT]):
+class UploadStore(Generic[UploadT]):
     def __init__(
         self,
         collection: Literal["models", "datasets"],
         schema: type[UploadT],
-        ledger: Ledger,
+        records: RedisRecords,
         blobs: Blobs,
         limits: Limits,
     ) -> None:
         self.collection: Literal["models", "datasets"] = collection
         self._schema: type[UploadT] = schema
-        self._ledger, self._blobs, self._limits = ledger, blobs, limits
+        self._records, self._blobs, self._limits = records, blobs, limits
 
     def file(self, id: str) -> str:
         """The blob that holds the upload as it came."""
@@ -59,7 +58,7 @@ class Uploads(Generic[UploadT]):
     def _reserve(self, token: str | None) -> str:
         """A new id. Its folder is swept in a day, unless a record of it is added first."""
         id = f"{self.collection[:-1]}_{token or secrets.token_hex(10)}"
-        self._ledger.call("reserve", id=id, folder=f"{self.collection}/{id}", seconds=_LONGEST_UPLOAD_SECONDS)
+        self._records.call("reserve", id=id, folder=f"{self.collection}/{id}", seconds=_LONGEST_UPLOAD_SECONDS)
         return id
 
     async def receive(self, owner: str, options: UploadOptions, body: AsyncIterable[bytes]) -> UploadT:
@@ -68,7 +67,7 @@ class Uploads(Generic[UploadT]):
         digest, size, sent, stack = hashlib.sha256(), 0, 0, ExitStack()
         pending: list[bytes] = []
         append: Callable[[bytes], None]
-        lane = ThreadPoolExecutor(1)  # In order, it hashes and writes one part while the next arrives.
+        writer = ThreadPoolExecutor(1)  # In order, it hashes and writes one part while the next arrives.
 
         def keep(chunks: list[bytes]) -> None:
             digest.update(data := b"".join(chunks))
@@ -80,7 +79,7 @@ class Uploads(Generic[UploadT]):
                 self._blobs.remove(f"{self.collection}/{id}")
 
         try:
-            writing: Future[Any] = lane.submit(stack.enter_context, self._blobs.writer(self.file(id)))
+            writing: Future[Any] = writer.submit(stack.enter_context, self._blobs.writer(self.file(id)))
             append = await wrap_future(writing)
             async for chunk in body:
                 size += len(chunk)
@@ -88,24 +87,24 @@ class Uploads(Generic[UploadT]):
                 pending.append(chunk)
                 if size - sent >= CHUNK_BYTES:
                     await wrap_future(writing)
-                    writing, pending, sent = lane.submit(keep, pending), [], size
+                    writing, pending, sent = writer.submit(keep, pending), [], size
             if not size:
                 raise InputError("The file is empty. Send it as the request's body (curl --data-binary @FILE).")
             await wrap_future(writing)
-            await wrap_future(lane.submit(keep, pending))
-            await wrap_future(lane.submit(stack.close))
+            await wrap_future(writer.submit(keep, pending))
+            await wrap_future(writer.submit(stack.close))
         except BaseException as error:
-            await shield(wrap_future(lane.submit(abandon, error)))
+            await shield(wrap_future(writer.submit(abandon, error)))
             raise
         finally:
-            lane.shutdown(wait=False)
+            writer.shutdown(wait=False)
         return await to_thread.run_sync(self._record, owner, id, options, digest.hexdigest(), size, None)
 
     def add(
         self, owner: str, options: UploadOptions, data: bytes, *, token: str | None = None, info: Record | None = None
     ) -> UploadT:
         """Store bytes that are at hand. The first upload with a `token` stays; one with `info` is ready at once."""
-        if token and self._ledger.fields(known := f"{self.collection[:-1]}_{token}", "status"):
+        if token and self._records.fields(known := f"{self.collection[:-1]}_{token}", "status"):
             return self.get(owner, known)
         id = self._reserve(token)
         self._blobs.write(self.file(id), data)
@@ -138,12 +137,12 @@ class Uploads(Generic[UploadT]):
         if info is not None:
             fields["result"] = info.model_dump_json()
         arguments = {"id": id, "owner": owner, "collection": self.collection, "fields": fields}
-        if self._ledger.call("add_upload", enqueue=True, **arguments) != b"ok":
+        if self._records.call("add_upload", enqueue=True, **arguments) != b"ok":
             raise StorageError("The upload took more than a day, and was dropped. Send it again.")
         return self.get(owner, id)
 
     def _load(self, ids: list[str]) -> list[UploadT]:
-        return [self._parse(*found) for found in zip(ids, self._ledger.records(ids, _FIELDS), strict=True) if found[1]]
+        return [self._parse(*found) for found in zip(ids, self._records.records(ids, _FIELDS), strict=True) if found[1]]
 
     def _parse(self, id: str, record: dict[str, str]) -> UploadT:
         options = json.loads(record["options"])
@@ -162,7 +161,7 @@ class Uploads(Generic[UploadT]):
         )
 
     def get(self, owner: str, id: str) -> UploadT:
-        self._ledger.require(owner, self.collection, id)
+        self._records.require(owner, self.collection, id)
         for upload in self._load([id]):
             return upload
         raise not_found(self.collection, id)
@@ -171,11 +170,11 @@ class Uploads(Generic[UploadT]):
         """Newest first. With `sha256`, the newest uploads of that file, on one page."""
         if sha256 is not None:
             return Page(items=self._of_file(owner, sha256)[:limit], next=None)
-        ids, after = self._ledger.page(owner, self.collection, limit, cursor)
+        ids, after = self._records.page(owner, self.collection, limit, cursor)
         return Page(items=self._load(ids), next=after)
 
     def _of_file(self, owner: str, sha256: str) -> list[UploadT]:
-        ids = [id.decode() for id in self._ledger.redis.smembers(key("hashes", owner, sha256))]
+        ids = [id.decode() for id in self._records.redis.smembers(key("hashes", owner, sha256))]
         found = self._load([id for id in ids if id.startswith(self.collection[:-1])])
         return sorted(found, key=lambda upload: upload.created_at, reverse=True)
 
@@ -188,11 +187,11 @@ class Uploads(Generic[UploadT]):
         return None
 
     def download(self, owner: str, id: str) -> Iterator[bytes]:
-        self._ledger.require(owner, self.collection, id)
+        self._records.require(owner, self.collection, id)
         return self._blobs.chunks(self.file(id))
 
     def delete(self, owner: str, id: str) -> None:
         """Raises ConflictError while an unfinished job cites the upload."""
-        self._ledger.delete(owner, self.collection, id)
+        self._records.delete(owner, self.collection, id)
         with suppress(StorageError):  # Then a worker sweeps it.
             self._blobs.remove(f"{self.collection}/{id}")

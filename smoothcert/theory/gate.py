@@ -6,14 +6,14 @@ from typing import Literal
 
 from smoothcert.theory.confidence import accuracy_lower_bound, lower_bound, upper_bound
 
-Outcome = Literal["pass", "fail", "inconclusive"]
+GateVerdict = Literal["pass", "fail", "inconclusive"]
 
 _MOST_INPUTS = 10**9
 
 
 @dataclass(frozen=True)
 class Decision:
-    verdict: Outcome
+    verdict: GateVerdict
     lower_bound: float
     upper_bound: float
 
@@ -28,7 +28,7 @@ def decide(*, certified: int, inputs: int, min_accuracy: float, alpha: float, co
     """
     lower = float(accuracy_lower_bound(certified=certified, inputs=inputs, alpha=alpha, confidence=confidence))
     upper = float(upper_bound(votes=certified, draws=inputs, alpha=1 - confidence))
-    verdict: Outcome = "pass" if lower >= min_accuracy else "fail" if upper < min_accuracy else "inconclusive"
+    verdict: GateVerdict = "pass" if lower >= min_accuracy else "fail" if upper < min_accuracy else "inconclusive"
     return Decision(verdict, lower, upper)
 
 

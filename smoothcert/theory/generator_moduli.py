@@ -41,7 +41,7 @@ class Lipschitz:
 
 
 @dataclass(frozen=True)
-class Table:
+class TabulatedModulus:
     """A modulus known at a few latent radii.
 
     A line between two entries may pass below the truth, so ω takes the value of the next entry. Past the last

@@ -11,12 +11,12 @@ from scipy import special
 from smoothcert.theory.confidence import lead_p_value
 
 
-class Interval(NamedTuple):
+class DifferenceInterval(NamedTuple):
     low: float
     high: float
 
 
-def share_difference(*, only_first: int, only_second: int, inputs: int, confidence: float) -> Interval:
+def share_difference(*, only_first: int, only_second: int, inputs: int, confidence: float) -> DifferenceInterval:
     """Estimate: the second share less the first, on unseen data. Wald's interval, with one more input of each kind.
 
     >>> [round(end, 3) for end in share_difference(only_first=10, only_second=30, inputs=500, confidence=0.95)]
@@ -25,16 +25,16 @@ def share_difference(*, only_first: int, only_second: int, inputs: int, confiden
     first, second = (only_first + 1) / (inputs + 2), (only_second + 1) / (inputs + 2)
     error = math.sqrt((first + second - (second - first) ** 2) / (inputs + 2))
     reach = float(special.ndtri((1 + confidence) / 2)) * error
-    return Interval(max(second - first - reach, -1.0), min(second - first + reach, 1.0))
+    return DifferenceInterval(max(second - first - reach, -1.0), min(second - first + reach, 1.0))
 
 
-def mean_difference(differences: ArrayLike, *, confidence: float) -> Interval | None:
+def mean_difference(differences: ArrayLike, *, confidence: float) -> DifferenceInterval | None:
     """Estimate: Student's interval for the mean. None for a single input."""
     values = np.asarray(differences, np.float64)
     if values.size < 2:
         return None
     reach = special.stdtrit(values.size - 1, (1 + confidence) / 2) * values.std(ddof=1) / math.sqrt(values.size)
-    return Interval(float(values.mean() - reach), float(values.mean() + reach))
+    return DifferenceInterval(float(values.mean() - reach), float(values.mean() + reach))
 
 
 def adjusted_p_values(disagreements: Sequence[tuple[int, int]]) -> list[float]:

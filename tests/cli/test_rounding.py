@@ -12,7 +12,7 @@ from smoothcert.jobs.certify.schema import CertifyRow
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.results.rounding import STYLES
 from smoothcert.results.tsv import log_lines
-from smoothcert.schemas.gate import Comparison, GateAnswer
+from smoothcert.schemas.gate import GateAnswer, PairedComparison
 from smoothcert.schemas.generator_query import GeneratorLimits
 from smoothcert.schemas.preflight import DryRunResult
 from smoothcert.schemas.smoothing_query import SmoothingAnswer
@@ -36,7 +36,7 @@ def test_certificates_are_rounded_down_and_ceilings_and_witnesses_up(value):
         assert value <= number(cell(value, path)) <= value * 1.001
 
 
-ANSWERS = [DryRunResult, GateAnswer, Comparison, SmoothingAnswer, GeneratorLimits]
+ANSWERS = [DryRunResult, GateAnswer, PairedComparison, SmoothingAnswer, GeneratorLimits]
 ANSWERS += [schema for kind in KINDS.values() for schema in (kind.result, kind.row)]
 # What each figure claims, from its schema's own description. `Schema.field` goes before `field`.
 CLAIMS = {

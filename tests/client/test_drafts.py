@@ -9,14 +9,14 @@ from smoothcert.jobs.kinds import KINDS
 
 
 def options(kind, **fields):
-    return {cited.citation.field: cited.options for cited in draft(kind, fields).cited}
+    return {cited.ref.field: cited.options for cited in draft(kind, fields).cited}
 
 
 @pytest.mark.parametrize("example", JOB_EXAMPLES.values(), ids=JOB_EXAMPLES)
 def test_a_draft_with_its_ids_put_back_is_the_request(example):
     fields = example["value"]
     job = draft(fields["kind"], fields)
-    ids = {cited.citation.id: cited.source for cited in job.cited}
+    ids = {cited.ref.id: cited.source for cited in job.cited}
     assert job.resolved(ids) == KINDS[fields["kind"]].request.model_validate(fields)
 
 

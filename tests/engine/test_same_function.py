@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import smoothcert
-from smoothcert.engine.engine import Engine, EnginePlan
+from smoothcert.engine.engine import EnginePlan, VotingEngine
 from smoothcert.engine.held import AUDIT_EVERY
 from smoothcert.engine.rewrites import kernels
 from smoothcert.engine.rewrites.graphs import traces_truly
@@ -65,7 +65,7 @@ class Keeping(nn.Module):
 def votes_on_the_same_noise(module, x, draws, sigma=1.0, batch=16):
     """The engine's counts, and those of the module itself on one thread."""
     noise = make_noise("laplace", sigma=sigma, dimension=x.shape[1])
-    streams, engine = Streams(noise, 0, CPU), Engine(module, x[0], noise, CPU)
+    streams, engine = Streams(noise, 0, CPU), VotingEngine(module, x[0], noise, CPU)
     spans = [Span(row, Phase.ESTIMATE, number, 0, draws) for number, row in enumerate(x)]
     with torch.no_grad():
         plain = []
@@ -90,7 +90,7 @@ def test_each_thread_runs_a_module_of_its_own(two_threads):
             return super().forward(x[: len(x)])
 
     noise = make_noise("gaussian", sigma=1, dimension=3)
-    voter = Engine(Watched(3, 3), torch.zeros(3), noise, CPU).voter(EnginePlan(8, 1, 2), Streams(noise, 0, CPU))
+    voter = VotingEngine(Watched(3, 3), torch.zeros(3), noise, CPU).voter(EnginePlan(8, 1, 2), Streams(noise, 0, CPU))
     seen.clear()
     voter.count([Span(torch.zeros(3), Phase.ESTIMATE, 0, 0, 4000)])
     assert len({thread for thread, _ in seen}) == 2

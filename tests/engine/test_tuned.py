@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 from torch.nn import functional
 
-from smoothcert.engine.engine import Engine, EnginePlan
+from smoothcert.engine.engine import EnginePlan, VotingEngine
 from smoothcert.engine.rewrites import kernels
 from smoothcert.engine.rewrites.folding import fold
 from smoothcert.engine.rewrites.packing import Convolution, pack, regroup
@@ -201,7 +201,7 @@ def linear_engine(device):
     module = nn.Sequential(nn.Linear(6, 2, bias=False), nn.Tanh()).requires_grad_(False).eval()
     module[0].weight.copy_(torch.eye(2, 6).flip(0) * torch.tensor([[0], [0.1]]))
     noise = make_noise("gaussian", sigma=1, dimension=6)
-    return Engine(module, torch.ones(6), noise, device), Streams(noise, 3, device)
+    return VotingEngine(module, torch.ones(6), noise, device), Streams(noise, 3, device)
 
 
 def test_the_measured_engine_votes_at_the_true_rate(device):
@@ -231,7 +231,7 @@ def test_noise_in_an_mlps_subspace_gives_the_votes_of_noise_everywhere(device):
     normalization = Normalization((0.1, 0.5, 0.9), (0.1, 1.0, 3.0))
     function = replace(fresh_network("mlp-12-12", (3, 4, 5), 3), normalization=normalization).function((3, 4, 5))
     x, noise = torch.rand(3, 4, 5), make_noise("gaussian", sigma=0.7, dimension=60)
-    engine = Engine(function, x, noise, device)
+    engine = VotingEngine(function, x, noise, device)
     assert engine.narrows(noise)
     assert not engine.narrows(make_noise("laplace", sigma=0.7, dimension=60))
     voter = engine.voter(EnginePlan(4096, 1, 1), Streams(noise, 0, device))
@@ -272,7 +272,7 @@ def test_no_subspace_is_claimed_where_the_start_is_not_affine(device, body):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_batch_too_large_for_the_gpu_shrinks_and_gives_the_same_votes():
     device, x, noise = torch.device("cuda"), torch.zeros(SHAPE), make_noise("gaussian", sigma=1, dimension=768)
-    engine = Engine(trained(build("wrn-10-4", SHAPE, 10)), x, noise, device)
+    engine = VotingEngine(trained(build("wrn-10-4", SHAPE, 10)), x, noise, device)
     small, large = (engine.voter(EnginePlan(batch, 1, 1), Streams(noise, 0, device)) for batch in (256, 2**15))
     span = Span(x, Phase.ESTIMATE, 0, 0, 2**15)
     expected = small.count([span])

@@ -10,7 +10,7 @@ from smoothcert.errors import InputError
 from smoothcert.results.generator_bounds import generator_bounds
 from smoothcert.schemas.generator_query import GeneratorQuery
 from smoothcert.theory import generator as theory
-from smoothcert.theory.generator_moduli import Lipschitz, Table, concave_majorant
+from smoothcert.theory.generator_moduli import Lipschitz, TabulatedModulus, concave_majorant
 from smoothcert.theory.generator_quantiles import (
     best_bound,
     latent_grid,
@@ -144,7 +144,7 @@ def test_a_lipschitz_constant_scales_every_distance():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_table_is_never_below_the_modulus_it_samples(seed):
     random = np.random.default_rng(seed)
-    table = Table.of((s, np.sqrt(s)) for s in random.uniform(0.01, 2, size=1 + seed))
+    table = TabulatedModulus.of((s, np.sqrt(s)) for s in random.uniform(0.01, 2, size=1 + seed))
     for value in random.uniform(0, 5, size=50):
         assert table.radius(value) >= np.sqrt(value)
         assert np.sqrt(table.latent_radius(value)) <= value
@@ -153,7 +153,7 @@ def test_a_table_is_never_below_the_modulus_it_samples(seed):
 
 
 def test_a_fine_table_gives_the_lipschitz_bound():
-    table = Table.of((s, 3 * s) for s in np.linspace(0.005, 4, 800))
+    table = TabulatedModulus.of((s, 3 * s) for s in np.linspace(0.005, 4, 800))
     assert 1 <= table.mean([0.1] * 10) / Lipschitz(3).mean([0.1] * 10) < 1.01
 
 

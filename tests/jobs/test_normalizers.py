@@ -10,7 +10,7 @@ from torch import nn
 
 import smoothcert
 from smoothcert.datasets.arrays import from_arrays
-from smoothcert.engine.engine import Engine
+from smoothcert.engine.engine import VotingEngine
 from smoothcert.errors import UnstatedError
 from smoothcert.jobs.preflight.normalizer_trials import try_normalizers
 from smoothcert.models.architectures.catalog import build
@@ -142,8 +142,8 @@ def test_the_answer_is_the_same_on_a_slow_machine_and_with_any_seed(monkeypatch)
             smoothcert.certify(brightness(), *bright_images(0.9), **DRY | {"seed": seed, "sigma": 0.5})
         return str(raised.value)
 
-    fast, measure = refusal(1), Engine.measure
-    monkeypatch.setattr(Engine, "measure", lambda *given: replace(measure(*given), draws_per_second=1.0))
+    fast, measure = refusal(1), VotingEngine.measure
+    monkeypatch.setattr(VotingEngine, "measure", lambda *given: replace(measure(*given), draws_per_second=1.0))
     monkeypatch.setattr("smoothcert.jobs.local._remembered", {})
     assert refusal(2) == fast
 

@@ -8,16 +8,18 @@ from torch import nn
 
 import smoothcert
 from smoothcert.datasets.arrays import from_arrays
-from smoothcert.engine.engine import Engine
+from smoothcert.engine.engine import VotingEngine
 from smoothcert.jobs.preflight.sample import sample_of
 from smoothcert.models.architectures.catalog import fresh_network
 from tests.support import toys
 
 
 def test_a_slow_machine_finds_what_a_fast_one_does(monkeypatch):
-    x, measure, found = np.random.default_rng(0).normal(size=(300, 2)), Engine.measure, []
+    x, measure, found = np.random.default_rng(0).normal(size=(300, 2)), VotingEngine.measure, []
     for speed in (5.0, 1e7):
-        monkeypatch.setattr(Engine, "measure", lambda *a, speed=speed: replace(measure(*a), draws_per_second=speed))
+        monkeypatch.setattr(
+            VotingEngine, "measure", lambda *a, speed=speed: replace(measure(*a), draws_per_second=speed)
+        )
         monkeypatch.setattr("smoothcert.jobs.local._remembered", {})
         model = nn.Sequential(toys.linear([[0, 0], [1, 0]]))
         found.append(smoothcert.certify(model, x, x[:, 0] > 0, sigma=1, dry_run=True).result)

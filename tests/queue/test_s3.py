@@ -43,7 +43,7 @@ def test_the_whole_life_of_a_job_on_s3(tmp_path):
         id = cluster.submit(CertifyRequest(model=model, dataset=dataset, sigma=0.1, n=200, select={"step": 2}))
         job = cluster.ended(id)
         assert job.error is None
-        eventually(lambda: not store.ledger.fields(id, "status"))
+        eventually(lambda: not store.records.fields(id, "status"))
         assert cluster.job(id) == job
         assert [row.index for row in cluster.rows(id)] == list(range(0, 20, 2))
         assert all(row.prediction in (row.label, None) for row in cluster.rows(id))
@@ -54,7 +54,7 @@ def test_the_whole_life_of_a_job_on_s3(tmp_path):
             assert store.blobs.names(f"{collection}/{each}") == []
 
         with running_cluster(tmp_path / "other") as other:
-            other.store.ledger.redis.flushall()
+            other.store.records.redis.flushall()
             changes = {"storage_url": "s3://absent", "storage_options": options | {"secret": "wrong"}}
             with Store(other.store.settings.model_copy(update=changes)) as wrong, pytest.raises(SmoothcertError):
                 wrong.prepare()

@@ -67,7 +67,7 @@ def test_an_api_killed_in_an_upload_is_replaced_and_its_file_is_swept(tmp_path):
             head = f"POST /v1/models HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {2**22}\r\n\r\n"
             connection.sendall(head.encode() + bytes(2**21))
             [partial] = eventually(lambda: list(tmp_path.rglob("*.partial")))
-            service.keeper.parts["API"].process.signal(signal.SIGKILL)
+            service.restarter.parts["API"].process.signal(signal.SIGKILL)
 
         def back():
             try:
@@ -78,8 +78,8 @@ def test_an_api_killed_in_an_upload_is_replaced_and_its_file_is_swept(tmp_path):
         assert "No worker is alive" in eventually(back, every=0.1)["waiting_for"]
         assert len(http.get("/v1/models").json()["items"]) == 1
         assert upkeep.sweep(store) == 0
-        [folder] = store.ledger.redis.zrange(key("trash"), 0, -1)
-        store.ledger.redis.zadd(key("trash"), {folder: 0})  # A day passes.
+        [folder] = store.records.redis.zrange(key("trash"), 0, -1)
+        store.records.redis.zadd(key("trash"), {folder: 0})  # A day passes.
         assert upkeep.sweep(store) == 1
         assert not partial.parent.exists()
 

@@ -20,7 +20,7 @@ from smoothcert.store.facade import Store
 from smoothcert.store.failures import BusyError, CrashError, StorageError, StorageFullError, problem_for
 from smoothcert.store.records import key
 from smoothcert.store.settings import Settings
-from smoothcert.store.turns import PLAN, SUMMARY, Gain, Lease
+from smoothcert.store.turns import PLAN, SUMMARY, Lease, TurnResult
 from tests.support.cluster import OWNER, running_cluster
 from tests.support.service import eventually
 from tests.support.sleeper import RESULT, Sleep, plan, row
@@ -41,7 +41,7 @@ def store(cluster):
 
 def lease(store, name="w", seconds=3600, host="here"):
     about = {"host": host, "pid": 1, "device": "cpu", "threads": 1, "state": "idle", "version": "0"}
-    return Lease(store.ledger, WorkerInfo(name=name, started_at=datetime.now(UTC), **about), seconds)
+    return Lease(store.records, WorkerInfo(name=name, started_at=datetime.now(UTC), **about), seconds)
 
 
 def planned(cluster, tasks, estimate=None):
@@ -52,8 +52,8 @@ def planned(cluster, tasks, estimate=None):
 
 def finished(cluster, rows=0):
     id, worker = planned(cluster, 1), lease(cluster.store)
-    worker.commit(worker.claim(id), Gain(rows={position: row(position) for position in range(rows)}), 0)
-    worker.commit(worker.claim(id), Gain(result=RESULT), 0)
+    worker.commit(worker.claim(id), TurnResult(rows={position: row(position) for position in range(rows)}), 0)
+    worker.commit(worker.claim(id), TurnResult(result=RESULT), 0)
     return id
 
 
@@ -82,10 +82,10 @@ def test_any_order_of_claims_repeats_and_losses_counts_each_turn_once(cluster, s
 
     def gain(turn):
         if turn.task in (PLAN, SUMMARY):
-            return plan(12) if turn.task == PLAN else Gain(result=RESULT)
+            return plan(12) if turn.task == PLAN else TurnResult(result=RESULT)
         step = 1 if turn.state == "null" else int(turn.state) + 1
         rows = {int(turn.task): row(int(turn.task))} if step == 3 else {}
-        return Gain(rows=rows, done=step / 3, state=None if rows else str(step))
+        return TurnResult(rows=rows, done=step / 3, state=None if rows else str(step))
 
     while not cluster.job(id).ended:
         worker, action = rng.choice(workers), rng.random()
@@ -111,8 +111,8 @@ def test_any_order_of_claims_repeats_and_losses_counts_each_turn_once(cluster, s
 
 
 def test_a_ticket_lost_between_dequeue_and_claim_is_offered_again(cluster, store):
-    id, queue = cluster.submit(Sleep()), store.ledger.queue
-    job, _ = queue.dequeue_any([queue], 1, store.ledger.redis, serializer=queue.serializer)
+    id, queue = cluster.submit(Sleep()), store.records.queue
+    job, _ = queue.dequeue_any([queue], 1, store.records.redis, serializer=queue.serializer)
     assert (job.id, queue.job_ids) == (id, [])
     lease(store).renew()
     assert queue.job_ids == [id]
@@ -123,7 +123,7 @@ def test_blame_is_for_one_task_and_progress_clears_it(cluster, store):
     for _ in range(3):
         for _ in range(3):
             worker.release(worker.claim(id), 1 / 4, PROBLEM)
-        worker.commit(worker.claim(id), Gain(state="1"), 0)
+        worker.commit(worker.claim(id), TurnResult(state="1"), 0)
     for _ in range(4):
         assert cluster.job(id).status == "running"
         worker.release(worker.claim(id), 1 / 4, PROBLEM)
@@ -133,17 +133,17 @@ def test_blame_is_for_one_task_and_progress_clears_it(cluster, store):
 def test_cancel_keeps_rows_past_a_gap_and_no_late_turn_changes_the_outcome(cluster, store):
     id, slow, quick = planned(cluster, 2), lease(store, "slow"), lease(store, "quick")
     late, positions = slow.claim(id), [1, 999, 1000, 5000]
-    quick.commit(quick.claim(id), Gain(rows={position: row(position) for position in positions}), 0)
+    quick.commit(quick.claim(id), TurnResult(rows={position: row(position) for position in positions}), 0)
     assert store.jobs.rows(OWNER, id).model_dump() == {"items": [], "next": None, "resume": "0"}
     canceled = store.jobs.cancel(OWNER, id)
-    assert slow.commit(late, Gain(result=RESULT), 0) == (False, None)
+    assert slow.commit(late, TurnResult(result=RESULT), 0) == (False, None)
     for _ in ("in Redis", "in the storage"):
         assert store.jobs.cancel(OWNER, id) == canceled
         first = store.jobs.rows(OWNER, id, 2)
         second = store.jobs.rows(OWNER, id, 2, first.next)
         assert ([found.index for found in first.items + second.items], second.next) == (positions, None)
         upkeep.archive_jobs(store)
-    assert not store.ledger.redis.keys("*job_*")
+    assert not store.records.redis.keys("*job_*")
 
 
 def test_the_time_left_is_the_plans_and_then_the_measured_one(cluster, store):
@@ -151,8 +151,8 @@ def test_the_time_left_is_the_plans_and_then_the_measured_one(cluster, store):
     assert cluster.job(id).progress.eta_seconds == 5000
     lease(store, "second").renew()
     assert cluster.job(id).progress.eta_seconds == 2500
-    store.ledger.redis.hset(key("item", id), "mark", store.ledger.now() - 1000)
-    worker.commit(worker.claim(id), Gain(done=1), 0)
+    store.records.redis.hset(key("item", id), "mark", store.records.now() - 1000)
+    worker.commit(worker.claim(id), TurnResult(done=1), 0)
     assert cluster.job(id).progress.eta_seconds == pytest.approx(9000, rel=0.05)
 
 
@@ -173,23 +173,23 @@ def test_a_job_waits_for_what_it_cites_which_cannot_be_deleted_meanwhile(cluster
     for delete, what in [(store.models.delete, model), (store.jobs.delete, id)]:
         with pytest.raises(ConflictError, match=id):
             delete(OWNER, what)
-    worker.commit(worker.claim(model), Gain(error=PROBLEM.model_dump_json()), 0)
-    assert store.ledger.queue.job_ids == [id]
+    worker.commit(worker.claim(model), TurnResult(error=PROBLEM.model_dump_json()), 0)
+    assert store.records.queue.job_ids == [id]
     store.jobs.cancel(OWNER, id)
     upkeep.archive_jobs(store)
     assert store.jobs.request(OWNER, id).inputs == [[1.0]]
     store.models.delete(OWNER, model)
     store.jobs.delete(OWNER, id)
     assert files(cluster) == []
-    assert not store.ledger.redis.keys("*job_*") + store.ledger.redis.keys("*model_*")
+    assert not store.records.redis.keys("*job_*") + store.records.redis.keys("*model_*")
 
 
 def test_a_job_waits_for_the_job_that_it_cites(cluster, store):
     first = cluster.submit(Sleep())
     second = cluster.submit(Sleep(after=first))
-    assert store.ledger.queue.job_ids == [first]
+    assert store.records.queue.job_ids == [first]
     store.jobs.cancel(OWNER, first)
-    assert store.ledger.queue.job_ids == [second]
+    assert store.records.queue.job_ids == [second]
     with pytest.raises(InputError, match="it is canceled"):
         cluster.submit(Sleep(after=first))
 
@@ -213,7 +213,7 @@ def test_an_idempotency_key_gives_one_job_even_to_a_crowd(store):
     for step in (threading.Thread.start, threading.Thread.join):
         for thread in crowd:
             step(thread)
-    assert ids == store.ledger.queue.job_ids * 8
+    assert ids == store.records.queue.job_ids * 8
     assert store.jobs.submit("other", Sleep(), "k").id != ids[0]
     with pytest.raises(InputError, match="another request"):
         store.jobs.submit(OWNER, Sleep(tasks=2), "k")
@@ -305,17 +305,17 @@ def test_waiters_are_woken_by_the_end_also_after_redis_restarts(cluster, store, 
     async def follow(changes):
         return [job.status async for job in changes.follow(OWNER, id)]
 
-    async def scene():
+    async def attacked():
         async with Changes(store) as changes:
             assert (await changes.job(OWNER, id, 0.05)).status == "queued"
             waiters = asyncio.gather(follow(changes), *(changes.job(OWNER, id, 3600) for _ in range(100)))
             await asyncio.sleep(0.3)
             await asyncio.to_thread(cluster.kill_redis)
-            await asyncio.to_thread(eventually, lambda: store.ledger.redis.pubsub_numsub(key("changes"))[0][1] == 1)
+            await asyncio.to_thread(eventually, lambda: store.records.redis.pubsub_numsub(key("changes"))[0][1] == 1)
             await asyncio.to_thread(store.jobs.cancel, OWNER, id)
             return await asyncio.wait_for(waiters, 60)
 
-    statuses, *jobs = asyncio.run(scene())
+    statuses, *jobs = asyncio.run(attacked())
     assert (statuses, {job.status for job in jobs}) == (["queued", "canceled"], {"canceled"})
 
 

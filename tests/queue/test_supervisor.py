@@ -38,7 +38,7 @@ def test_workers_share_a_job_and_run_each_turn_once(cluster, path):
     assert_whole(cluster, id, 6, 3)
     assert sorted(turn[:2] for turn in journal(path)) == [(task, turn) for task in range(6) for turn in (1, 2, 3)]
     assert len({pid for _, _, pid, _ in journal(path)}) == 2
-    assert len(Worker.all(connection=cluster.store.ledger.redis)) == 2
+    assert len(Worker.all(connection=cluster.store.records.redis)) == 2
     eventually(lambda: any(line.get("job") == id and line["message"] == "Finished" for line in cluster.logs()))
 
 
@@ -183,7 +183,7 @@ def test_jobs_get_equal_turns_whatever_their_size(cluster, tmp_path):
 
 def test_ended_jobs_leave_redis(cluster):
     cluster.workers()
-    redis = cluster.store.ledger.redis
+    redis = cluster.store.records.redis
     ids = [cluster.submit(Sleep(tasks=3)) for _ in range(5)]
     jobs = [cluster.ended(id) for id in ids]
     eventually(lambda: not redis.keys("*job_*"))

@@ -11,7 +11,7 @@ import psutil
 
 from smoothcert.store.facade import Store
 from smoothcert.store.settings import Settings
-from smoothcert.worker.child_process import Tethered
+from smoothcert.worker.child_process import ChildProcess
 from smoothcert.worker.private_redis import private_redis
 from tests.support.service import eventually
 
@@ -54,7 +54,7 @@ class Cluster:
             **environment,
         }
         command = [sys.executable, "-m", module, *arguments]
-        self.processes.append(Tethered(command, orphaned="KILL", environment=variables, output=self.log))
+        self.processes.append(ChildProcess(command, orphaned="KILL", environment=variables, output=self.log))
         return self.processes[-1]
 
     def workers(self, count=1, module="tests.support.sleeper", *arguments, **environment):
@@ -81,7 +81,7 @@ class Cluster:
         return list(self.store.jobs.all_rows(OWNER, id))
 
     def kill_redis(self):
-        """Its keeper starts it again."""
+        """Its restarter starts it again."""
         part = self.redis_keeper.parts["redis"]
         killed = part.process
         killed.signal(signal.SIGKILL)
@@ -95,11 +95,11 @@ class Cluster:
 @contextmanager
 def running_cluster(folder, **settings):
     with ExitStack() as stack:
-        url, keeper = stack.enter_context(private_redis(folder))
+        url, restarter = stack.enter_context(private_redis(folder))
         given = {"redis_url": url, "storage_url": f"file://{folder / 'storage'}", **settings}
-        store = stack.enter_context(Store(Settings.load(**given), patient=True))
+        store = stack.enter_context(Store(Settings.load(**given), retry_forever=True))
         store.prepare()
-        cluster = Cluster(folder, store, keeper, stack.enter_context((folder / "cluster.log").open("ab")))
+        cluster = Cluster(folder, store, restarter, stack.enter_context((folder / "cluster.log").open("ab")))
         try:
             yield cluster
         except Exception:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from smoothcert.worker.child_process import Tethered
+from smoothcert.worker.child_process import ChildProcess
 from tests.support.service import eventually
 
 BUCKET = "smoothcert"
@@ -46,7 +46,7 @@ def running_s3(folder):
     with pytest.MonkeyPatch.context() as patch, (folder / "weed.log").open("wb") as log:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", "127.0.0.1")
-        server = Tethered(command, orphaned="KILL", output=log)
+        server = ChildProcess(command, orphaned="KILL", output=log)
         try:
             eventually(listening, every=0.1)
             s3fs.S3FileSystem(**options).mkdir(BUCKET)

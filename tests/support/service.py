@@ -34,7 +34,7 @@ def running_service(data_dir=None, *, workers=1, wait=True, **options):
             service = stack.enter_context(run_service(folder, workers=workers, output=log, **options))
             if wait:
                 with Store(service.settings) as store:
-                    service.keeper.wait_for(
+                    service.restarter.wait_for(
                         "API", lambda: sum(worker.state != "starting" for worker in store.workers()) >= workers
                     )
             yield service

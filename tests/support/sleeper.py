@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Literal
 
 from smoothcert.jobs.predict.schema import PredictRow
-from smoothcert.schemas.base import Citation, JobRequest
+from smoothcert.schemas.base import FileRef, JobRequest
 from smoothcert.schemas.preflight import DryRunResult
-from smoothcert.store.records import Ledger
+from smoothcert.store.records import RedisRecords
 from smoothcert.store.settings import Settings
-from smoothcert.store.turns import PLAN, SUMMARY, Gain
+from smoothcert.store.turns import PLAN, SUMMARY, TurnResult
 from smoothcert.worker.child import HURRY
 from smoothcert.worker.messages import Hello, Reply, answer_orders
 
@@ -42,8 +42,8 @@ class Sleep(JobRequest):
     after: str | None = None
     """A job to cite."""
 
-    def citations(self):
-        return [Citation("after", self.after, "job")] if self.after else []
+    def file_refs(self):
+        return [FileRef("after", self.after, "job")] if self.after else []
 
 
 def row(position, votes=0):
@@ -53,7 +53,7 @@ def row(position, votes=0):
 
 def plan(tasks, estimated_seconds=None):
     outline = json.dumps({"tasks": tasks, "total": tasks, "estimated_seconds": estimated_seconds})
-    return Gain(plan=outline, outline=outline, tasks=tasks)
+    return TurnResult(plan=outline, outline=outline, tasks=tasks)
 
 
 def strike(fault, once=None):
@@ -71,15 +71,15 @@ def strike(fault, once=None):
 
 
 def compute():
-    ledger, hurried = Ledger(Settings.load(), patient=True), threading.Event()
+    records, hurried = RedisRecords(Settings.load(), retry_forever=True), threading.Event()
     signal.signal(HURRY, lambda *_: hurried.set())
 
     def advance(turn):
-        request = Sleep.model_validate_json(ledger.fields(turn.id, "request").get("request", "{}"))
+        request = Sleep.model_validate_json(records.fields(turn.id, "request").get("request", "{}"))
         if turn.task == PLAN:
             return plan(request.tasks, request.tasks * request.turns * request.seconds)
         if turn.task == SUMMARY:
-            return Gain(result=RESULT)
+            return TurnResult(result=RESULT)
         task, turns = int(turn.task), (json.loads(turn.state) or 0) + 1
         if request.journal:
             with Path(request.journal).open("a") as journal:
@@ -89,8 +89,8 @@ def compute():
         hurried.clear()
         hurried.wait(request.seconds)
         if turns < request.turns:
-            return Gain(done=turns / request.turns, state=str(turns))
-        return Gain(rows={task: row(task, turns)}, done=1)
+            return TurnResult(done=turns / request.turns, state=str(turns))
+        return TurnResult(rows={task: row(task, turns)}, done=1)
 
     answer_orders(Hello(device="cpu", threads=1), lambda order: Reply(outcome=advance(order.turn), threads=1))
 

@@ -38,7 +38,7 @@ def _commands(redis):
 
 
 def restore(cluster):
-    redis = cluster.store.ledger.redis
+    redis = cluster.store.records.redis
     redis.flushall()
     for line in (FOLDER / "redis.jsonl").read_text().splitlines():
         redis.execute_command(*(word.encode("latin-1") for word in json.loads(line)))
@@ -54,14 +54,14 @@ def main():
         request = CertifyRequest(model=model, dataset=dataset, sigma=0.5, n=1000, stopping="fixed", seed=1)
         [worker] = cluster.workers(1, "smoothcert.cli.main", "worker", "--device=cpu", "--threads=1")
         id = store.jobs.submit(NAME, request).id
-        eventually(lambda: not store.ledger.fields(id, "status"))
+        eventually(lambda: not store.records.fields(id, "status"))
         worker.signal(signal.SIGTERM)
         worker.end(30)
-        store.ledger.redis.delete(*store.ledger.redis.keys("rq:worker*"))
+        store.records.redis.delete(*store.records.redis.keys("rq:worker*"))
         store.jobs.submit(NAME, request)
         shutil.rmtree(FOLDER, ignore_errors=True)
         shutil.copytree(cluster.folder / "storage", FOLDER / "storage")
-        lines = [json.dumps([word.decode("latin-1") for word in words]) for words in _commands(store.ledger.redis)]
+        lines = [json.dumps([word.decode("latin-1") for word in words]) for words in _commands(store.records.redis)]
         (FOLDER / "redis.jsonl").write_text("\n".join(lines) + "\n")
 
 

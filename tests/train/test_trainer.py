@@ -12,7 +12,7 @@ from smoothcert.measure.training.draws import initial_weights
 from smoothcert.measure.training.examples import Examples, augmented
 from smoothcert.measure.training.gan import Discriminator, GanTrainer
 from smoothcert.measure.training.losses import Adversary
-from smoothcert.measure.training.schedule import PAPERS, Schedule, short_schedule
+from smoothcert.measure.training.schedule import PAPERS, TrainingSchedule, short_schedule
 from smoothcert.theory.noise import make_noise
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -34,7 +34,7 @@ def examples(rows, x=X, device=CPU):
 
 
 def trainer(method, optimizer="adamw", seed=0, rate=0.01, device=CPU):
-    schedule = Schedule(2, 16, optimizer, rate, "cosine", 0.01, "shift-flip")
+    schedule = TrainingSchedule(2, 16, optimizer, rate, "cosine", 0.01, "shift-flip")
     training = examples(range(40), device=device)
     with initial_weights(seed, 0):
         if method == "gan":
@@ -96,7 +96,7 @@ def test_data_too_large_to_keep_gives_the_same_weights(monkeypatch):
 def seen_in_training(defence, x):
     model, seen = nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), []
     model.register_forward_pre_hook(lambda module, args: seen.append(args[0].clone()) if module.training else None)
-    schedule = Schedule(3, 20, "sgd", 0.01, "constant")
+    schedule = TrainingSchedule(3, 20, "sgd", 0.01, "constant")
     ClassifierTrainer(model, examples(range(40), x), examples(range(40, 60), x), defence, schedule, 0).advance()
     return torch.cat(seen).flatten(1).numpy()
 
@@ -159,13 +159,13 @@ def test_the_short_schedule_peaks_at_its_rate_and_wastes_no_step(steps):
 
 def test_divergence_in_the_last_update_is_caught_too():
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 8), nn.Linear(8, 3))
-    schedule = Schedule(1, 40, "sgd", 1e30, "constant")
+    schedule = TrainingSchedule(1, 40, "sgd", 1e30, "constant")
     with pytest.raises(InputError, match="NaN or infinite"):
         ClassifierTrainer(model, examples(range(40)), examples(range(40, 60)), Defence(), schedule, 0).advance()
 
 
 def test_batch_norm_ends_with_the_statistics_of_noisy_inputs():
     model = nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(192, 3))
-    schedule = Schedule(1, 20, "sgd", 0.01, "constant")
+    schedule = TrainingSchedule(1, 20, "sgd", 0.01, "constant")
     ClassifierTrainer(model, examples(range(40)), examples(range(40, 60)), Defence(NOISE), schedule, 0).advance()
     assert model[0].running_var.tolist() == pytest.approx([1 / 12 + 0.25] * 3, rel=0.1)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from smoothcert.engine.rewrites.tracing import Tracer, is_hooked, is_opaque, same_steps, trace
+from smoothcert.engine.rewrites.tracing import ModuleTracer, is_hooked, is_opaque, same_steps, trace
 from smoothcert.models.copying import Memo, deep_copy
 from smoothcert.models.originals import Original
 
@@ -45,7 +45,7 @@ def rewrite(module: nn.Module, change: Callable[[fx.GraphModule, bool], None], *
 
     The module is changed in place, so pass a private copy.
     """
-    if Tracer().is_leaf_module(module, "") and not isinstance(module, nn.ModuleList | nn.ModuleDict):
+    if ModuleTracer().is_leaf_module(module, "") and not isinstance(module, nn.ModuleList | nn.ModuleDict):
         return module
     if (traced := trace(light_copy(module))) is None:
         for name, child in module.named_children():

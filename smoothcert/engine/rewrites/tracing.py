@@ -45,7 +45,7 @@ for _name in _OPERATORS:
     )
 
 
-class Tracer(fx.Tracer):
+class ModuleTracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return is_opaque(m) or is_hooked(m) or super().is_leaf_module(m, module_qualified_name)
 
@@ -57,7 +57,7 @@ def trace(module: nn.Module) -> fx.GraphModule | None:
     """The module's graph, or None if what it does depends on its input. Tracing may change the module."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            traced = fx.GraphModule(module, Tracer().trace(module))
+            traced = fx.GraphModule(module, ModuleTracer().trace(module))
     except Exception:  # Tracing runs the user's own `forward`, which may raise anything.
         return None
     for node in traced.graph.nodes:

@@ -17,7 +17,7 @@ from smoothcert.measure.witness import UNDECIDED, Witnesses
 
 
 @dataclass(frozen=True)
-class Findings:
+class FoundWitnesses:
     """One task's inputs, each field with a row for each."""
 
     inputs: Tensor
@@ -30,7 +30,7 @@ class Findings:
 
 def record(
     request: AttackRequest,
-    findings: Findings,
+    findings: FoundWitnesses,
     indices: Mapping[int, int],
     labels: Sequence[int | None],
     resources: Resources,

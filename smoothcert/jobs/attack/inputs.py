@@ -30,13 +30,13 @@ from smoothcert.jobs.searching import (
 )
 from smoothcert.jobs.smoothed import Pipeline, Smoothed, selected, smoothed_for
 from smoothcert.measure.generated import Generator
-from smoothcert.measure.gradients import Batches, Forms, Function, batch_for
+from smoothcert.measure.gradients import Batches, Forms, TensorFunction, batch_for
 from smoothcert.measure.projection import Projection
 from smoothcert.schemas.base import Select
 
 
 @dataclass(frozen=True)
-class Source:
+class InputSource:
     """Exactly one of `dataset` and `generator` is set."""
 
     dataset: Dataset | None
@@ -61,15 +61,15 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Scene:
-    source: Source
+class AttackInputs:
+    source: InputSource
     classifiers: Forms
     """From inputs to (rows, classifiers, classes) logits."""
     classes: int
     batch: int
 
 
-def source_of(request: AttackRequest, context: Context) -> Source:
+def source_of(request: AttackRequest, context: Context) -> InputSource:
     network, stated = context.resources.model(request.model), request.value_range
     dataset = generator = None
     if request.dataset:
@@ -83,10 +83,12 @@ def source_of(request: AttackRequest, context: Context) -> Source:
         if not indices:
             raise InputError(f"select.start is past the last of {request.samples} samples.", field="select")
     bounds = (stated[0], stated[1]) if stated else (0.0, 1.0) if images else None
-    return Source(dataset, generator, indices, shape, bounds if request.clip else None, request.entropy, context.device)
+    return InputSource(
+        dataset, generator, indices, shape, bounds if request.clip else None, request.fixed_seed, context.device
+    )
 
 
-def scene_of(request: AttackRequest, context: Context) -> Scene:
+def inputs_of(request: AttackRequest, context: Context) -> AttackInputs:
     source, model = source_of(request, context), context.resources.model
     ids = {"model": request.model, "second_model": request.second_model}
     networks = {field: model(id) for field, id in ids.items() if id}
@@ -111,7 +113,7 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
         counts = [form.plain(own_copy(probe)).shape[1] for form in each]
         if counts[0] != counts[-1]:
             raise InputError(f"The two models have {counts[0]} and {counts[-1]} classes.", field="second_model")
-        before: Function = nn.Identity()
+        before: TensorFunction = nn.Identity()
         batch = batch_for(_stacked(before, [form.tuned for form in each]), probe[:2], math.prod(source.shape))
         if onto is not None:
             projection = cast(Projection, private_copy(projection_onto(onto, source.shape)).to(source.device))
@@ -120,10 +122,10 @@ def scene_of(request: AttackRequest, context: Context) -> Scene:
         return Forms(plain, tuned), counts[0], batch
 
     key = ("attack", request.target, source.shape, context.device)
-    return Scene(source, *kept_with([*chain(*members.values())], key, make))
+    return AttackInputs(source, *kept_with([*chain(*members.values())], key, make))
 
 
-def _stacked(before: Function, functions: list[Function]) -> Function:
+def _stacked(before: TensorFunction, functions: list[TensorFunction]) -> TensorFunction:
     def logits(inputs: Tensor) -> Tensor:
         inputs = before(inputs)
         return torch.stack([function(own_copy(inputs)) for function in functions], 1)
@@ -131,7 +133,7 @@ def _stacked(before: Function, functions: list[Function]) -> Function:
     return logits
 
 
-def smoothed_of(request: AttackRequest, model: str, sigma: float, source: Source, context: Context) -> Smoothed:
+def smoothed_of(request: AttackRequest, model: str, sigma: float, source: InputSource, context: Context) -> Smoothed:
     if source.dataset is not None:
         return smoothed_for(request, model, sigma, source.dataset, context)
     options = DataOptions(layout="channels_first") if len(source.shape) == 3 else None

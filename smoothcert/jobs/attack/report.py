@@ -20,7 +20,7 @@ from smoothcert.report.document import (
     Table,
     Tile,
 )
-from smoothcert.report.sections.side_by_side import ORDERS, Bracket, side_by_side
+from smoothcert.report.sections.side_by_side import ORDERS, InputBounds, side_by_side
 from smoothcert.report.sources import JobSource, class_name
 from smoothcert.results.wording import DOWN, NORMS, UP, counted, given, number, percent, sure
 
@@ -113,7 +113,7 @@ def _brackets(request: AttackRequest, sigma: float, result: AttackResult, rows: 
                 row.witnesses.get("unconstrained"),
                 noise.rate_for(row.certified_radius, ORDERS[result.norm]),
             )
-            brackets.append(Bracket(row.index, row.certified_radius, rate, witness.distance if witness else None))
+            brackets.append(InputBounds(row.index, row.certified_radius, rate, witness.distance if witness else None))
     return side_by_side(brackets, noise, result.norm, attacked=True)
 
 

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 
 from smoothcert.errors import InputError
-from smoothcert.jobs.attack.files import Findings, record
-from smoothcert.jobs.attack.inputs import Scene, scene_of, smoothed_of
+from smoothcert.jobs.attack.files import FoundWitnesses, record
+from smoothcert.jobs.attack.inputs import AttackInputs, inputs_of, smoothed_of
 from smoothcert.jobs.attack.schema import AttackRequest, AttackResult, AttackRow, Distance
 from smoothcert.jobs.attack.summary import distances_of, transfer_summary, witness_summary
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.preflight.units import check_units
 from smoothcert.jobs.searching import rows_at_once, search_turn, seconds_a_step
-from smoothcert.jobs.stages import Kind, Plan, Step
+from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.attack.search import RIVALS, expected_steps
 from smoothcert.measure.attack.smoothed import SmoothedTarget
-from smoothcert.measure.attack.targets import IN_RANGE_STEPS, Target
-from smoothcert.measure.checkpoint import Notebook
+from smoothcert.measure.attack.targets import IN_RANGE_STEPS, SearchTarget
+from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.generated import CENSUS
 from smoothcert.measure.gradients import Batches, batch_for
 from smoothcert.measure.witness import UNDECIDED, Witnesses
@@ -52,13 +52,13 @@ class AttackPlan(Plan):
 
 
 def plan(request: AttackRequest, context: Context) -> AttackPlan:
-    scene = scene_of(request, context)
-    source, function, batch = scene.source, scene.classifiers.tuned, scene.batch
-    preflights, notes = _preflight(request, scene, context)
+    attacked = inputs_of(request, context)
+    source, function, batch = attacked.source, attacked.classifiers.tuned, attacked.batch
+    preflights, notes = _preflight(request, attacked, context)
     probe, inputs = source.probe(), len(source.indices)
     if source.generator is not None and request.measured != ["unconstrained"]:
         render, probe = source.generator.forms.tuned, source.generator.latents(0, range(2))
-        function = lambda latents: scene.classifiers.tuned(render(latents))  # noqa: E731
+        function = lambda latents: attacked.classifiers.tuned(render(latents))  # noqa: E731
         batch = batch_for(function, probe, math.prod(source.shape))
     seconds = inputs * _search_steps(request) * seconds_a_step(function, probe, Batches(batch))
     copies, round_draws, record_of_engine = 1, 0, None
@@ -88,9 +88,9 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
     )
 
 
-def _preflight(request: AttackRequest, scene: Scene, context: Context) -> tuple[list[Preflight], list[str]]:
+def _preflight(request: AttackRequest, attacked: AttackInputs, context: Context) -> tuple[list[Preflight], list[str]]:
     """The checks that `certify` makes of units and labels, for each model."""
-    source, found, notes = scene.source, [], []
+    source, found, notes = attacked.source, [], []
     for model in filter(None, (request.model, request.second_model)):
         network = context.resources.model(model)
         if network.precision != "float32" and request.sigma is None:
@@ -114,33 +114,35 @@ def _search_steps(request: AttackRequest) -> int:
 
 
 def run(request: AttackRequest, plan: AttackPlan, task: int, state: Any, context: Context) -> Step[AttackRow]:
-    scene = scene_of(request, context)
-    source, batches = scene.source, Batches(plan.batch)
+    attacked = inputs_of(request, context)
+    source, batches = attacked.source, Batches(plan.batch)
     positions = range(plan.total)[task * plan.group : (task + 1) * plan.group]
     indices = source.indices[positions.start : positions.stop]
 
-    def count(notebook: Notebook) -> dict[int, AttackRow]:
+    def count(checkpoint: SearchCheckpoint) -> dict[int, AttackRow]:
         assert source.generator is not None
         census = source.generator.census(
-            scene.classifiers.tuned,
-            scene.classes,
-            seed=request.entropy,
+            attacked.classifiers.tuned,
+            attacked.classes,
+            seed=request.fixed_seed,
             use=CENSUS,
             draws=_CENSUS_DRAWS,
             batches=batches,
-            notebook=notebook,
+            checkpoint=checkpoint,
         )
         context.resources.write(_CENSUS_FILE, json.dumps([values.tolist() for values in census]).encode())
         return {}
 
-    def attack(notebook: Notebook) -> dict[int, AttackRow]:
+    def attack(checkpoint: SearchCheckpoint) -> dict[int, AttackRow]:
         if request.sigma is None:
-            findings = _against_classifiers(request, scene, indices, batches, notebook)
+            findings = _against_classifiers(request, attacked, indices, batches, checkpoint)
         else:
-            findings = _against_smoothed(request, request.sigma, plan, scene, indices, notebook, context)
+            findings = _against_smoothed(request, request.sigma, plan, attacked, indices, checkpoint, context)
         labels: Sequence[int | None] = [None] * len(indices)
         if source.dataset is not None:
-            known = source.dataset.for_classes(scene.classes, context.resources.model(request.model).class_names).labels
+            known = source.dataset.for_classes(
+                attacked.classes, context.resources.model(request.model).class_names
+            ).labels
             labels = labels if known is None else known[indices].tolist()
         return record(request, findings, dict(zip(positions, indices, strict=True)), labels, context.resources)
 
@@ -151,12 +153,12 @@ def run(request: AttackRequest, plan: AttackPlan, task: int, state: Any, context
 
 
 def _against_classifiers(
-    request: AttackRequest, scene: Scene, indices: range, batches: Batches, notebook: Notebook
-) -> Findings:
-    source, wanted = scene.source, request.measured
-    target = Target(scene.classifiers, request.norm, source.bounds, request.steps, batches)
+    request: AttackRequest, attacked: AttackInputs, indices: range, batches: Batches, checkpoint: SearchCheckpoint
+) -> FoundWitnesses:
+    source, wanted = attacked.source, request.measured
+    target = SearchTarget(attacked.classifiers, request.norm, source.bounds, request.steps, batches)
     inputs = source.inputs(indices, batches)
-    logits = notebook.once("logits", lambda _: target.logits(inputs))
+    logits = checkpoint.once("logits", lambda _: target.logits(inputs))
     if (broken := (~logits.isfinite()).flatten(1).any(1)).any():
         raise InputError(
             f"The model gave NaN or infinite logits on input {indices[broken.nonzero()[0]]}.", field="model"
@@ -164,29 +166,29 @@ def _against_classifiers(
     classes, latents = logits.argmax(2), source.generator.latents(source.seed, indices) if source.generator else None
     found: dict[Distance, Witnesses] = {}
     if "unconstrained" in wanted:
-        found["unconstrained"] = target.unconstrained(inputs, classes, notebook)
+        found["unconstrained"] = target.unconstrained(inputs, classes, checkpoint)
     if source.generator is not None and latents is not None and wanted != ["unconstrained"]:
         found["in_distribution"], found["latent"] = target.in_range(
-            source.generator.forms, latents, inputs, classes, notebook, slide="in_distribution" in wanted
+            source.generator.forms, latents, inputs, classes, checkpoint, slide="in_distribution" in wanted
         )
         if "unconstrained" in wanted:  # A generated input is an input too.
             generated = found["in_distribution"]._replace(latents=found["unconstrained"].latents)
             found["unconstrained"] = found["unconstrained"].or_nearer(generated)
-    return Findings(inputs, classes, found, latents)
+    return FoundWitnesses(inputs, classes, found, latents)
 
 
 def _against_smoothed(
     request: AttackRequest,
     sigma: float,
     plan: AttackPlan,
-    scene: Scene,
+    attacked: AttackInputs,
     indices: range,
-    notebook: Notebook,
+    checkpoint: SearchCheckpoint,
     context: Context,
-) -> Findings:
-    source = scene.source
+) -> FoundWitnesses:
+    source = attacked.source
     target = SmoothedTarget(
-        function=lambda noisy: scene.classifiers.tuned(noisy)[:, 0],
+        function=lambda noisy: attacked.classifiers.tuned(noisy)[:, 0],
         voter=smoothed_of(request, request.model, sigma, source, context).voter(),
         norm=request.norm,
         bounds=source.bounds,
@@ -198,11 +200,11 @@ def _against_smoothed(
         round_draws=plan.round_draws,
     )
     inputs = source.inputs(indices, target.batches)
-    brackets = target.bracket(inputs, list(indices), notebook)
+    brackets = target.bracket(inputs, list(indices), checkpoint)
     classes = torch.tensor([[UNDECIDED if each.prediction is None else each.prediction] for each in brackets])
     witnesses = Witnesses(*map(torch.cat, zip(*(each.witness for each in brackets), strict=True)))
     latents = source.generator.latents(source.seed, indices) if source.generator else None
-    return Findings(
+    return FoundWitnesses(
         inputs, classes, {"unconstrained": witnesses}, latents, [each.certified_radius for each in brackets]
     )
 
@@ -244,4 +246,4 @@ def summarise(request: AttackRequest, plan: AttackPlan, rows: Sequence[AttackRow
     )
 
 
-KIND = Kind(AttackPlan, plan, run, summarise)
+KIND = Stages(AttackPlan, plan, run, summarise)

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.modulus.schema import CONFIDENCE, Samples, Steps
-from smoothcert.schemas.base import Citation, Id, Norm, QuantileConfidence, Record, Result, Row, Sigma
+from smoothcert.schemas.base import FileRef, Id, QuantileConfidence, Record, Result, Row, Sigma
 from smoothcert.schemas.smoothing import Draws, SamplingRequest
+from smoothcert.vocabulary import Norm
 
 Distance = Literal["unconstrained", "in_distribution", "latent"]
 Target = Literal["classifier", "both", "smoothed", "projected"]
@@ -59,14 +60,14 @@ class AttackRequest(SamplingRequest):
         in_range = self.dataset is None and self.target in ("classifier", "both")
         return get_args(Distance) if in_range else ("unconstrained",)
 
-    def citations(self) -> list[Citation]:
+    def file_refs(self) -> list[FileRef]:
         cited = [
-            Citation("model", self.model, "classifier"),
-            Citation("second_model", self.second_model or "", "classifier"),
-            Citation("generator", self.generator or "", "generator"),
-            Citation("dataset", self.dataset or "", "dataset"),
+            FileRef("model", self.model, "classifier"),
+            FileRef("second_model", self.second_model or "", "classifier"),
+            FileRef("generator", self.generator or "", "generator"),
+            FileRef("dataset", self.dataset or "", "dataset"),
         ]
-        return [*(citation for citation in cited if citation.id), *super().citations()]
+        return [*(ref for ref in cited if ref.id), *super().file_refs()]
 
     def check(self, dimension: int | None = None) -> None:
         if self.dataset is None and self.generator is None:

@@ -8,12 +8,12 @@ from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radi
 from smoothcert.report.diagnosis import diagnose
 from smoothcert.report.document import Column, Prose, Report, Section, Table, Tile
 from smoothcert.report.sections.classes import class_sections
-from smoothcert.report.sections.side_by_side import Bracket, side_by_side
+from smoothcert.report.sections.side_by_side import InputBounds, side_by_side
 from smoothcert.report.sources import JobSource
 from smoothcert.results.certificates import Certificates
 from smoothcert.results.wording import DOWN, NORMS, counted, given, number, percent, shortened, sure
 
-Witnesses = Mapping[int, tuple[int | None, float | None]]
+WitnessDistances = Mapping[int, tuple[int | None, float | None]]
 """By input: the class that an attack started from, and the distance that it found."""
 
 PLAIN_MODEL = "Anything about the model without noise. Only the smoothed classifier is covered, so deploy that."
@@ -30,7 +30,7 @@ def guarantee(options: CertifyOptions) -> str:
 
 
 def certify_report(
-    source: JobSource, found: Certificates, radii: Sequence[float] | None, witnesses: Witnesses | None
+    source: JobSource, found: Certificates, radii: Sequence[float] | None, witnesses: WitnessDistances | None
 ) -> Report:
     request, figures = found.request, found.figures
     curve = Curve.of_job(source.name or f"σ = {given(request.sigma)}", found)
@@ -99,13 +99,13 @@ def _accuracy_table(curve: Curve, radii: Sequence[float]) -> Table:
     return Table("accuracy", "At each radius", columns, [row[: len(columns)] for row in rows], caption, "certificate")
 
 
-def _brackets(found: Certificates, witnesses: Witnesses | None, stepped: bool) -> Section:
+def _brackets(found: Certificates, witnesses: WitnessDistances | None, stepped: bool) -> Section:
     request, brackets = found.request, []
     for row in found.rows:
         if row.radius > 0 and row.label in (None, row.prediction) and (witnesses is None or row.index in witnesses):
             attacked_class, distance = witnesses[row.index] if witnesses else (None, None)
             witness = distance if attacked_class == row.prediction else None
-            brackets.append(Bracket(row.index, row.radius, row.p_lower, witness))
+            brackets.append(InputBounds(row.index, row.radius, row.p_lower, witness))
     noise = request.noise_at(request.sigma, found.figures.dimension)
     return side_by_side(brackets, noise, request.norm, attacked=witnesses is not None, stepped=stepped)
 

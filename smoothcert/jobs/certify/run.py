@@ -8,7 +8,7 @@ from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, Certif
 from smoothcert.jobs.certify.steps import plan_certifying, run_certifying
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.sampling import SamplingPlan
-from smoothcert.jobs.stages import Kind, Step
+from smoothcert.jobs.stages import Stages, Step
 from smoothcert.results.accuracy import certification
 
 
@@ -30,4 +30,4 @@ def summarise(
     return CertifyResult(**dict(figures), preflight=plan.preflight, engine=plan.engine, notes=notes)
 
 
-KIND = Kind(SamplingPlan, plan, run, summarise)
+KIND = Stages(SamplingPlan, plan, run, summarise)

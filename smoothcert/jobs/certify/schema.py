@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Confidence, Id, Norm, Record, Result, Row
+from smoothcert.schemas.base import Confidence, FileRef, Id, Record, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
 from smoothcert.schemas.stopping import StoppingSchedule
+from smoothcert.vocabulary import Norm
 
 if TYPE_CHECKING:
     from smoothcert.theory.stopping import Rule
@@ -72,8 +73,8 @@ class CertifyOptions(SamplingRequest):
             allowance=allowance,
         )
 
-    def citations(self) -> list[Citation]:
-        return [*super().citations(), Citation("dataset", self.dataset, "dataset")]
+    def file_refs(self) -> list[FileRef]:
+        return [*super().file_refs(), FileRef("dataset", self.dataset, "dataset")]
 
     def most_draws(self, inputs: int) -> int:
         return len(self.select.indices(inputs)) * (self.n + self.n0)

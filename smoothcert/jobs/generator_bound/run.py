@@ -36,10 +36,10 @@ from smoothcert.jobs.searching import (
     same_layout,
     search_turn,
 )
-from smoothcert.jobs.stages import Kind, Step
-from smoothcert.measure.checkpoint import Notebook
+from smoothcert.jobs.stages import Stages, Step
+from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.generated import CENSUS, MATCHING, PILOT, Generator, matching_cost
-from smoothcert.measure.gradients import Batches, Function, batch_for
+from smoothcert.measure.gradients import Batches, TensorFunction, batch_for
 from smoothcert.theory.generator import Inapplicable, latent_mean, latent_quantile
 from smoothcert.theory.generator_moduli import Modulus, concave_majorant
 from smoothcert.theory.generator_quantiles import best_bound, latent_grid, mean_grid, normalized, share_upper_bounds
@@ -64,7 +64,7 @@ def _generator(request: GeneratorBoundRequest, context: Context) -> Generator:
     return generator_for(context.resources.model(request.generator), context.device)
 
 
-def _classifier(model: str, generator: Generator, context: Context) -> tuple[Function, int, Batches]:
+def _classifier(model: str, generator: Generator, context: Context) -> tuple[TensorFunction, int, Batches]:
     """A function to (rows, 1, classes) logits, the number of classes, and the batches that suit it."""
     network = context.resources.model(model)
     function = function_on(network, generator, "model")
@@ -101,7 +101,13 @@ def _expected_shares(request: GeneratorBoundRequest, context: Context) -> Shares
     classify, classes, batches = _classifier(request.model, generator, context)
     draws = min(max(_PILOT_BATCHES * batches.size, _FEWEST_PILOT_DRAWS), request.class_samples)
     census = generator.census(
-        classify, classes, seed=request.entropy, use=PILOT, draws=draws, batches=batches, notebook=Notebook()
+        classify,
+        classes,
+        seed=request.fixed_seed,
+        use=PILOT,
+        draws=draws,
+        batches=batches,
+        checkpoint=SearchCheckpoint(),
     )
     counts = census.counts.cpu().numpy()
     if counts.max() == draws:
@@ -147,9 +153,9 @@ def run(
         return run_searches(request, plan, task, state, context, GeneratorBoundRow)
     chore, generator = plan.chores[task - plan.tasks], _generator(request, context)
 
-    def work(notebook: Notebook) -> dict[int, GeneratorBoundRow]:
+    def work(checkpoint: SearchCheckpoint) -> dict[int, GeneratorBoundRow]:
         if chore == "census":
-            found = _count_classes(request, generator, context, notebook)
+            found = _count_classes(request, generator, context, checkpoint)
         else:
             found = _match(request, generator, Batches(plan.batch), context)
         context.resources.write(f"scratch/{chore}", json.dumps(found).encode())
@@ -158,19 +164,23 @@ def run(
     return search_turn(task, state, context, work, units=0, steps=1)
 
 
-def _count_classes(request: GeneratorBoundRequest, generator: Generator, context: Context, notebook: Notebook) -> Any:
+def _count_classes(
+    request: GeneratorBoundRequest, generator: Generator, context: Context, checkpoint: SearchCheckpoint
+) -> Any:
     classify, classes, batches = _classifier(str(request.model), generator, context)
-    seed, draws = request.entropy, request.class_samples
-    census = generator.census(classify, classes, seed=seed, use=CENSUS, draws=draws, batches=batches, notebook=notebook)
+    seed, draws = request.fixed_seed, request.class_samples
+    census = generator.census(
+        classify, classes, seed=seed, use=CENSUS, draws=draws, batches=batches, checkpoint=checkpoint
+    )
     return census.counts.tolist()
 
 
 def _match(request: GeneratorBoundRequest, generator: Generator, batches: Batches, context: Context) -> Any:
     dataset = _real_data(str(request.dataset), generator, context)
     count = min(len(dataset), _MOST_MATCHED, max(_MOST_MATCHED_VALUES // math.prod(generator.shape), 16))
-    random = np.random.default_rng(seed_sequence(request.entropy, Phase.LATENT, 1, MATCHING))
+    random = np.random.default_rng(seed_sequence(request.fixed_seed, Phase.LATENT, 1, MATCHING))
     real = torch.from_numpy(dataset.take(sorted(random.choice(len(dataset), count, replace=False).tolist())))
-    generated = generator.images(generator.normal(request.entropy, MATCHING, 0, count), batches)
+    generated = generator.images(generator.normal(request.fixed_seed, MATCHING, 0, count), batches)
     return matching_cost(real.to(context.device), generated, request.norm), count
 
 
@@ -273,4 +283,4 @@ def _check_against(given: Modulus, curve: list[ModulusPoint]) -> None:
             )
 
 
-KIND = Kind(GeneratorBoundPlan, plan, run, summarise)
+KIND = Stages(GeneratorBoundPlan, plan, run, summarise)

@@ -14,7 +14,7 @@ from smoothcert.jobs.modulus.schema import (
     ModulusPoint,
     ModulusRow,
 )
-from smoothcert.schemas.base import Citation, Id, QuantileConfidence, Record, Result
+from smoothcert.schemas.base import FileRef, Id, QuantileConfidence, Record, Result
 from smoothcert.schemas.generator_query import GeneratorFacts, Level
 
 
@@ -52,9 +52,9 @@ class GeneratorBoundRequest(ModulusOptions, GeneratorFacts):
         radii = len(self.latent_radii) if self.latent_radii else grid_size(len(self.levels))
         return (1 - self.confidence - self.share_alpha) / radii
 
-    def citations(self) -> list[Citation]:
-        cited = [Citation("model", self.model or "", "classifier"), Citation("dataset", self.dataset or "", "dataset")]
-        return [*super().citations(), *(citation for citation in cited if citation.id)]
+    def file_refs(self) -> list[FileRef]:
+        cited = [FileRef("model", self.model or "", "classifier"), FileRef("dataset", self.dataset or "", "dataset")]
+        return [*super().file_refs(), *(ref for ref in cited if ref.id)]
 
     def check(self, dimension: int | None = None) -> None:
         from smoothcert.theory.generator_quantiles import samples_needed

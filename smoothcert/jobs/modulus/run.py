@@ -25,8 +25,8 @@ from smoothcert.jobs.searching import (
     searchable_generator,
     seconds_a_step,
 )
-from smoothcert.jobs.stages import Kind, Plan, Step
-from smoothcert.measure.checkpoint import Notebook
+from smoothcert.jobs.stages import Plan, Stages, Step
+from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.generated import STARTS, Generator
 from smoothcert.measure.gradients import Batches, batch_for
 from smoothcert.measure.modulus import Balls, expected_steps, pairs_of_starts
@@ -38,7 +38,7 @@ from smoothcert.theory.generator_quantiles import (
     quantile_upper_bound,
 )
 
-RowT = TypeVar("RowT", bound=ModulusRow)
+ModulusRowT = TypeVar("ModulusRowT", bound=ModulusRow)
 
 _CONVERGED_ENOUGH = 0.9
 
@@ -55,7 +55,7 @@ class ModulusPlan(Plan):
 def plan_searches(request: ModulusOptions, radii: list[float], context: Context) -> ModulusPlan:
     network = context.resources.model(request.generator)
     generator = searchable_generator(network, context.device)
-    probe = generator.latents(request.entropy, range(2))
+    probe = generator.latents(request.fixed_seed, range(2))
     batches = Batches(batch_for(generator.forms.tuned, probe, math.prod(generator.shape)))
     # Twice what fills the cores, as searches that have converged leave the batch.
     group = math.ceil(2 * rows_at_once(batches, context.device) / len(radii))
@@ -85,18 +85,18 @@ def _range_notes(generator: Generator) -> list[str]:
 
 
 def run_searches(
-    request: ModulusOptions, plan: ModulusPlan, task: int, state: Any, context: Context, row: type[RowT]
-) -> Step[RowT]:
+    request: ModulusOptions, plan: ModulusPlan, task: int, state: Any, context: Context, row: type[ModulusRowT]
+) -> Step[ModulusRowT]:
     generator = generator_for(context.resources.model(request.generator), context.device)
     indices, radii = range(request.samples)[task * plan.group : (task + 1) * plan.group], len(plan.latent_radii)
     batches, pairs = Batches(plan.batch), pairs_of_starts(request.steps)
 
-    def work(notebook: Notebook) -> dict[int, RowT]:
-        latents = generator.latents(request.entropy, indices)
-        random = torch.cat([generator.normal(request.entropy, STARTS, index, radii * pairs) for index in indices])
+    def work(checkpoint: SearchCheckpoint) -> dict[int, ModulusRowT]:
+        latents = generator.latents(request.fixed_seed, indices)
+        random = torch.cat([generator.normal(request.fixed_seed, STARTS, index, radii * pairs) for index in indices])
         sizes = torch.tensor(plan.latent_radii, device=context.device).repeat(len(indices))[:, None]
         balls = Balls(generator.forms.tuned, latents.repeat_interleave(radii, 0), sizes, request.norm, batches)
-        found = balls.suprema(random.view(-1, pairs, generator.latent), request.steps, notebook)
+        found = balls.suprema(random.view(-1, pairs, generator.latent), request.steps, checkpoint)
         # A ball holds every smaller one.
         suprema = found.distance.view(-1, radii).cummax(1).values.tolist()
         converged = found.converged.view(-1, radii).tolist()
@@ -172,4 +172,4 @@ def summarise(
     return ModulusResult(**summary, confidence=request.chosen_confidence, curve=curve, notes=notes)
 
 
-KIND = Kind(ModulusPlan, plan, run, summarise)
+KIND = Stages(ModulusPlan, plan, run, summarise)

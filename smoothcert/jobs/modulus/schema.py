@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, JobRequest, Norm, QuantileConfidence, Record, Result, Row
+from smoothcert.schemas.base import FileRef, Id, JobRequest, QuantileConfidence, Record, Result, Row
 from smoothcert.schemas.generator_query import Level
+from smoothcert.vocabulary import Norm
 
 LatentRadius = Annotated[float, Field(ge=1e-3, le=1e3)]
 Samples = Annotated[int, Field(ge=1, le=100_000)]
@@ -33,8 +34,8 @@ class ModulusOptions(JobRequest):
     def _rising(cls, radii: list[float] | None) -> list[float] | None:
         return radii and sorted(set(radii))
 
-    def citations(self) -> list[Citation]:
-        return [Citation("generator", self.generator, "generator")]
+    def file_refs(self) -> list[FileRef]:
+        return [FileRef("generator", self.generator, "generator")]
 
 
 class ModulusRequest(ModulusOptions):

@@ -12,7 +12,7 @@ from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, Predic
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.sampling import SamplingPlan, plan_sampling, take_turn
 from smoothcert.jobs.smoothed import Smoothed, smoothed_for
-from smoothcert.jobs.stages import Kind, Step
+from smoothcert.jobs.stages import Stages, Step
 from smoothcert.theory.confidence import lead_p_value
 
 
@@ -62,4 +62,4 @@ def summarise(
     )
 
 
-KIND = Kind(SamplingPlan, plan, run, summarise)
+KIND = Stages(SamplingPlan, plan, run, summarise)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.base import Citation, Id, Result, Row
+from smoothcert.schemas.base import FileRef, Id, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SmoothingRequest
 
@@ -23,12 +23,12 @@ class PredictRequest(SmoothingRequest):
     generator: Id | None = None
     """Project each noisy input onto this generator's range before classifying it."""
 
-    def citations(self) -> list[Citation]:
+    def file_refs(self) -> list[FileRef]:
         cited = [
-            Citation("dataset", self.dataset or "", "dataset"),
-            Citation("generator", self.generator or "", "generator"),
+            FileRef("dataset", self.dataset or "", "dataset"),
+            FileRef("generator", self.generator or "", "generator"),
         ]
-        return [*super().citations(), *(citation for citation in cited if citation.id)]
+        return [*super().file_refs(), *(ref for ref in cited if ref.id)]
 
     def check(self, dimension: int | None = None) -> None:
         from smoothcert.theory.confidence import draws_needed

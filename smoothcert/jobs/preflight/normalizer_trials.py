@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.rewrites.graphs import private_copy
-from smoothcert.engine.tuned import in_company
+from smoothcert.engine.tuned import never_alone
 from smoothcert.engine.votes import top_class
 from smoothcert.models.network import Network, Normalization
 from smoothcert.theory.confidence import lead_p_value
@@ -61,7 +61,7 @@ class Duel:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NormalizerVerdict:
     better: tuple[Normalization, ...] = ()
     """The rivals that do clearly better than the model's own, and as well as each other."""
     unsettled: tuple[Normalization, ...] = ()
@@ -79,7 +79,7 @@ def try_normalizers(
     rivals: Sequence[Normalization],
     doubted: Sequence[Normalization],
     least_lead: float,
-) -> Verdict:
+) -> NormalizerVerdict:
     """Look at twice as many inputs each time, and drop each rival as soon as it is out.
 
     Clean and noisy copies count alike: a model trained with much noise is poor on clean images, and one that is
@@ -103,7 +103,7 @@ def try_normalizers(
     better.sort(key=lambda each: not _twins(each, best))
     shown = [own, *(better or unsettled)[:1]]
     figures = ", and ".join(f"{label(each)} gets {_accuracy(hits[each])}" for each in shown)
-    return Verdict(tuple(better), tuple(unsettled), f"Of {len(hits[own]):,} labelled inputs, {figures}.")
+    return NormalizerVerdict(tuple(better), tuple(unsettled), f"Of {len(hits[own]):,} labelled inputs, {figures}.")
 
 
 def _twins(one: Normalization, other: Normalization) -> bool:
@@ -147,6 +147,6 @@ class _Sample:
             function = function if self._device.type == "cpu" else private_copy(function).to(self._device)
             with torch.inference_mode():
                 copies = (batch.clone(memory_format=torch.contiguous_format) for batch in batches)
-                classes = torch.cat([top_class(in_company(function, batch)) for batch in copies]).cpu().numpy()
+                classes = torch.cat([top_class(never_alone(function, batch)) for batch in copies]).cpu().numpy()
             self._hits.setdefault(each, []).append((classes.reshape(-1, len(indices)) == self._labels[indices]).T)
         return {each: np.concatenate(self._hits[each]) for each in normalizations}

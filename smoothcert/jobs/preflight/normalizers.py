@@ -6,14 +6,14 @@ from typing import Any
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import dataset_key, fit
-from smoothcert.jobs.preflight.normalizer_trials import Verdict, label, try_normalizers
+from smoothcert.jobs.preflight.normalizer_trials import NormalizerVerdict, label, try_normalizers
 from smoothcert.jobs.searching import kept_with
 from smoothcert.jobs.sweep.schema import SweepRequest
 from smoothcert.models.architectures.descriptions import family_of
 from smoothcert.models.network import Network, Normalization
 from smoothcert.models.normalization import PRESETS, SIGNED
 from smoothcert.models.probing import single_output
-from smoothcert.schemas.base import Citation, JobRequest
+from smoothcert.schemas.base import FileRef, JobRequest
 
 _LEAD_OVER_ASSUMED, _LEAD_OVER_STATED = 0.02, 0.08
 """The share of the inputs by which a rival must lead."""
@@ -28,7 +28,7 @@ def check_normalizers(request: JobRequest, context: Context) -> list[str]:
     if request.kind == "train":  # Its model records the normaliser that it was trained behind, whichever that is.
         return []
     notes = []
-    for cited in request.citations():
+    for cited in request.file_refs():
         if cited.role != "classifier":
             continue
         network = context.resources.model(cited.id)
@@ -44,7 +44,7 @@ def check_normalizers(request: JobRequest, context: Context) -> list[str]:
     return notes
 
 
-def _require_settled(network: Network, verdict: Verdict, field: str) -> None:
+def _require_settled(network: Network, verdict: NormalizerVerdict, field: str) -> None:
     own = network.normalization
     if verdict.better:
         cause = f"and the assumed one, {label(own)}, looks wrong. {verdict.evidence}"
@@ -64,7 +64,7 @@ def _require_settled(network: Network, verdict: Verdict, field: str) -> None:
     )
 
 
-def likeliest(network: Network, verdict: Verdict) -> list[Normalization]:
+def likeliest(network: Network, verdict: NormalizerVerdict) -> list[Normalization]:
     """What to offer in place of an assumed normaliser. That one is always among them: only the user can know."""
     return [*verdict.better, network.normalization] if verdict.better else [network.normalization, *verdict.unsettled]
 
@@ -115,12 +115,12 @@ def in_doubt(network: Network) -> list[Normalization]:
     return [PRESETS["mnist"]] if channels == 1 else [PRESETS["cifar10"]] if channels == 3 else []
 
 
-def judge(request: JobRequest, cited: Citation, context: Context) -> Verdict:
+def judge(request: JobRequest, cited: FileRef, context: Context) -> NormalizerVerdict:
     """What the job's dataset shows of the cited classifier's normaliser."""
     network = context.resources.model(cited.id)
     doubted = in_doubt(network)
-    undecided = Verdict(unsettled=tuple(doubted))
-    id = next((each.id for each in request.citations() if each.field == "dataset"), None)
+    undecided = NormalizerVerdict(unsettled=tuple(doubted))
+    id = next((each.id for each in request.file_refs() if each.field == "dataset"), None)
     if id is None:
         return undecided
     try:
@@ -135,10 +135,10 @@ def judge(request: JobRequest, cited: Citation, context: Context) -> Verdict:
     if network.normalization.source == "assumed" and network.normalization.name != "none" and not in_unit_range:
         doubted = [_NONE]  # The presets are for images in [0, 1], and these may have been normalised already.
     if dataset.labels is None or image is None:
-        return Verdict(unsettled=tuple(doubted))
+        return NormalizerVerdict(unsettled=tuple(doubted))
     rivals = _presets_for(image) if in_unit_range else [_NONE]
     sigma = _sigma(request, cited)
-    verdicts: dict[object, Verdict] = kept_with([network], ("normalizers",), dict)
+    verdicts: dict[object, NormalizerVerdict] = kept_with([network], ("normalizers",), dict)
     if (key := (dataset_key(dataset), sigma, context.device)) not in verdicts:
         if len(verdicts) >= _KEPT_VERDICTS:
             verdicts.clear()
@@ -161,9 +161,9 @@ def _presets_for(image: tuple[int, ...]) -> list[Normalization]:
     return [_NONE, *(PRESETS[name] for name in names), SIGNED]
 
 
-def _sigma(request: JobRequest, cited: Citation) -> float | None:
+def _sigma(request: JobRequest, cited: FileRef) -> float | None:
     """The noise that reaches the classifier, of which a denoiser or a projection leaves little."""
-    if any(each.role in ("denoiser", "generator") for each in request.citations()):
+    if any(each.role in ("denoiser", "generator") for each in request.file_refs()):
         return None
     if isinstance(request, SweepRequest):
         return request.sigmas[int(cited.field.removeprefix("models."))] if request.models else min(request.sigmas)

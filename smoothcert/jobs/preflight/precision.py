@@ -4,7 +4,7 @@ import torch
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.smoothed import Smoothed
-from smoothcert.models.network import Precision
+from smoothcert.vocabulary import Precision
 
 _LONG_SECONDS = 60
 _MUCH_FASTER = 1.3

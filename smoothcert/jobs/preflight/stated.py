@@ -2,24 +2,24 @@
 
 from smoothcert.errors import Reading, UnstatedError
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.preflight.normalizer_trials import Verdict
+from smoothcert.jobs.preflight.normalizer_trials import NormalizerVerdict
 from smoothcert.jobs.preflight.normalizers import as_query, in_words, judge, likeliest, stating
 from smoothcert.models.architectures.descriptions import forward_pass
 from smoothcert.models.network import Network
 from smoothcert.models.refusals import own_code_advice
-from smoothcert.schemas.base import Citation, JobRequest
+from smoothcert.schemas.base import FileRef, JobRequest
 
 
 def require_stated(request: JobRequest, context: Context) -> None:
     """Raise UnstatedError for the first model, in any role, that neither its file nor the user has named."""
-    for cited in request.citations():
+    for cited in request.file_refs():
         if cited.role not in ("dataset", "job") and (network := context.resources.model(cited.id)).named_by == "guess":
             # The labels put the likeliest normaliser first, so that the user need not be asked twice.
             ranked = network.role == "classifier" and network.normalization.source == "assumed"
-            raise _unnamed(network, cited, judge(request, cited, context) if ranked else Verdict())
+            raise _unnamed(network, cited, judge(request, cited, context) if ranked else NormalizerVerdict())
 
 
-def _unnamed(network: Network, cited: Citation, verdict: Verdict) -> UnstatedError:
+def _unnamed(network: Network, cited: FileRef, verdict: NormalizerVerdict) -> UnstatedError:
     name, own = network.architecture, network.normalization
     if network.role == "generator":
         units, readings = f"Its images would be read as {own.name}.", [Reading(name, {"architecture": name})]

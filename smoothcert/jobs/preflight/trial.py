@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smoothcert.engine.engine import Engine
+from smoothcert.engine.engine import VotingEngine
 from smoothcert.engine.streams import Phase
-from smoothcert.engine.tuned import in_company
+from smoothcert.engine.tuned import never_alone
 from smoothcert.engine.votes import Span, classes_of, from_rows, to_rows
 from smoothcert.errors import InputError
 from smoothcert.jobs.fitting import dataset_key, intake_of
@@ -26,7 +26,7 @@ _RATED_INPUTS, _RATED_DRAWS = 16, 32
 
 
 @dataclass(frozen=True)
-class Findings:
+class PreflightFindings:
     preflight: Preflight
     notes: list[str]
     labels: list[int | None]
@@ -34,10 +34,10 @@ class Findings:
     """Each class's votes for a few inputs, with those `labels`, from which to estimate the job's draws."""
 
 
-_seen: WeakKeyDictionary[Engine, dict[tuple[object, ...], Findings]] = WeakKeyDictionary()
+_seen: WeakKeyDictionary[VotingEngine, dict[tuple[object, ...], PreflightFindings]] = WeakKeyDictionary()
 
 
-def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
+def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
     field = "inputs" if getattr(request, "inputs", None) else "dataset"
     check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
@@ -51,7 +51,7 @@ def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> Findings:
     return seen[key]
 
 
-def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
+def _examine(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
     dataset, model, voter = smoothed.dataset, smoothed.engine.model, smoothed.voter(seed=0)
     pipeline = smoothed.pipeline
     networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
@@ -93,10 +93,10 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> Findings:
         precision=model.precision,
     )
     if model.precision != "float32":
-        agreement = float((classes_of(partial(in_company, model.plain), noisy_x, voter.batch) == noisy).mean())
+        agreement = float((classes_of(partial(never_alone, model.plain), noisy_x, voter.batch) == noisy).mean())
         preflight = preflight.model_copy(update={"float32_agreement": agreement})
     notes = [*dataset.info.notes, *_accuracy_notes(request, smoothed, clean, noisy, labels)]
-    return Findings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
+    return PreflightFindings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
 
 
 def _accuracy_notes(

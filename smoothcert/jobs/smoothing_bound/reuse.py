@@ -33,7 +33,7 @@ def check_same_files(
 ) -> None:
     """Refuse to put one classifier's R_x beside another's counts."""
     then = reused.result.provenance.files if reused.result.provenance else {}
-    now = {cited.field: source_of(cited, context) for cited in request.citations() if cited.role != "job"}
+    now = {cited.field: source_of(cited, context) for cited in request.file_refs() if cited.role != "job"}
     for field in sorted(then.keys() | now.keys()):
         if field not in then or field not in now or then[field].sha256 != now[field].sha256:
             used = f"the {field} {then[field].name}" if field in then else f"no {field}"

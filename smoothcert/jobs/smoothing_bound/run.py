@@ -17,7 +17,7 @@ from smoothcert.jobs.smoothing_bound.schema import (
     TailBound,
 )
 from smoothcert.jobs.smoothing_bound.tail import TailFinder, why_no_search
-from smoothcert.jobs.stages import Kind, Plan, Step
+from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.tail import TailTally
 from smoothcert.report.diagnosis import causes, diagnose
 from smoothcert.results.accuracy import certification
@@ -58,7 +58,7 @@ class BoundPlan(Plan):
         return 0.0 if self.engine.grid_step is None else None
 
 
-class Progress(Record):
+class BoundState(Record):
     """A task between turns."""
 
     counting: Any
@@ -114,7 +114,7 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
 def run(
     request: SmoothingBoundRequest, plan: BoundPlan, task: int, state: Any, context: Context
 ) -> Step[SmoothingBoundRow]:
-    progress = None if state is None else Progress.model_validate(state)
+    progress = None if state is None else BoundState.model_validate(state)
     if progress is None or not progress.waiting:
         progress = _count(request, plan, task, progress, context)
     tails, tally = {}, None
@@ -134,17 +134,17 @@ def run(
 
 
 def _count(
-    request: SmoothingBoundRequest, plan: BoundPlan, task: int, before: Progress | None, context: Context
-) -> Progress:
+    request: SmoothingBoundRequest, plan: BoundPlan, task: int, before: BoundState | None, context: Context
+) -> BoundState:
     settings = plan.certification
     if plan.counting is None:
         first = task * plan.group
         counts = reused_job(request.job or "", context).rows[first : first + plan.group]
         rows = dict(enumerate(recertified(counts, settings, plan.dimension, plan.allowance), first))
-        return Progress(counting=None, counted=len(rows), waiting=rows)
+        return BoundState(counting=None, counted=len(rows), waiting=rows)
     state, finished = (before.counting, before.finished) if before else (None, 0)
     step = run_certifying(settings, settings.model, settings.sigma, plan.counting, task, state, context)
-    return Progress(counting=step.state, counted=step.done, waiting=dict(step.rows), finished=finished)
+    return BoundState(counting=step.state, counted=step.done, waiting=dict(step.rows), finished=finished)
 
 
 def _rows(
@@ -185,4 +185,4 @@ def summarise(
     )
 
 
-KIND = Kind(BoundPlan, plan, run, summarise)
+KIND = Stages(BoundPlan, plan, run, summarise)

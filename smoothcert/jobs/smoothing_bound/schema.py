@@ -6,22 +6,12 @@ from pydantic import Field, field_validator, model_validator
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import Certification, CertifyRequest, CertifyRow
-from smoothcert.schemas.base import (
-    Citation,
-    Confidence,
-    Id,
-    JobRequest,
-    NoiseName,
-    Norm,
-    Record,
-    Result,
-    Select,
-    Sigma,
-)
+from smoothcert.schemas.base import Confidence, FileRef, Id, JobRequest, NoiseName, Record, Result, Select, Sigma
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Alpha, Draws
 from smoothcert.schemas.smoothing_query import Ceilings, CeilingsAt
+from smoothcert.vocabulary import Norm
 
 Cause = Literal["draws", "model", "dimension", "noise", "radii"]
 
@@ -105,14 +95,14 @@ class SmoothingBoundRequest(JobRequest):
                 )
         return parse(CertifyRequest, reused.model_dump(exclude={"radii", "tolerance"}) | given)
 
-    def citations(self) -> list[Citation]:
+    def file_refs(self) -> list[FileRef]:
         cited = [
-            Citation("model", self.model or "", "classifier"),
-            Citation("dataset", self.dataset or "", "dataset"),
-            Citation("denoiser", self.denoiser or "", "denoiser"),
-            Citation("job", self.job or "", "job"),
+            FileRef("model", self.model or "", "classifier"),
+            FileRef("dataset", self.dataset or "", "dataset"),
+            FileRef("denoiser", self.denoiser or "", "denoiser"),
+            FileRef("job", self.job or "", "job"),
         ]
-        return [citation for citation in cited if citation.id]
+        return [ref for ref in cited if ref.id]
 
     def check(self, dimension: int | None = None) -> None:
         if self.job is None:

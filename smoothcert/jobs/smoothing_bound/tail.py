@@ -32,7 +32,7 @@ class TailFinder:
         self._smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)
         noise = cast(SphericalNoise, self._smoothed.noise)
         self._search = TailSearch(noise, settings.alpha, request.r_x_draws, request.r_x_reach)
-        self._voter = self._smoothed.voter(request.entropy)
+        self._voter = self._smoothed.voter(request.fixed_seed)
         self._order, self._pause = ORDERS[settings.norm], context.turn_over
 
     def find(

@@ -11,7 +11,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fitted_to
 from smoothcert.jobs.functions import function_of
 from smoothcert.jobs.sampling import SamplingPlan
-from smoothcert.jobs.stages import Kind, Plan, Step
+from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.jobs.sweep.schema import BestSigma, SweepLevel, SweepRequest, SweepResult, SweepRow
 from smoothcert.report.diagnosis import diagnose
 from smoothcert.results.accuracy import accuracy_points, certification
@@ -26,7 +26,7 @@ _ONE_SIGMA = (
 )
 
 
-class Level(Record):
+class LevelPlan(Record):
     request: CertifyRequest
     plan: SamplingPlan
 
@@ -36,7 +36,7 @@ class Level(Record):
 
 
 class SweepPlan(Plan):
-    levels: list[Level]
+    levels: list[LevelPlan]
 
     def task(self, number: int) -> tuple[int, int]:
         """A level's number and one of its own tasks. All levels advance together, so whole inputs finish early."""
@@ -65,12 +65,12 @@ def _function(request: SweepRequest, number: int, plan: SamplingPlan, context: C
     return function.model_copy(update={"sigma": request.sigmas[number]})
 
 
-def _plan_level(request: SweepRequest, number: int, context: Context) -> Level:
+def _plan_level(request: SweepRequest, number: int, context: Context) -> LevelPlan:
     model, sigma = request.model_at(number), request.sigmas[number]
     try:
         dataset = fitted_to(context.resources.dataset(request.dataset), context.resources.model(model))
         level = request.level(number, math.prod(dataset.shape))
-        return Level(request=level, plan=plan_certifying(level, model, sigma, context))
+        return LevelPlan(request=level, plan=plan_certifying(level, model, sigma, context))
     except InputError as error:
         fields = {"sigma": f"sigmas.{number}"} | ({"model": f"models.{number}"} if request.models else {})
         # The error itself goes on, with any readings that it offers.
@@ -127,4 +127,4 @@ def _best(request: SweepRequest, by_level: Sequence[Sequence[SweepRow]], radii: 
     return best
 
 
-KIND = Kind(SweepPlan, plan, run, summarise)
+KIND = Stages(SweepPlan, plan, run, summarise)

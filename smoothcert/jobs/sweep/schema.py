@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from smoothcert.jobs.certify.schema import Certification, CertifyOptions, CertifyRequest, CertifyRow
 from smoothcert.jobs.smoothing_bound.schema import Diagnosis, MeanGap
-from smoothcert.schemas.base import Citation, Id, Record, Result, Sigma
+from smoothcert.schemas.base import FileRef, Id, Record, Result, Sigma
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing_query import CeilingsAt
 
@@ -51,9 +51,9 @@ class SweepRequest(CertifyOptions):
             options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best] or [0]
         return CertifyRequest.recorded(options | {"sigma": sigma, "model": self.model_at(number)})
 
-    def citations(self) -> list[Citation]:
+    def file_refs(self) -> list[FileRef]:
         fields = {f"models.{number}": id for number, id in enumerate(self.models or [])} or {"model": self.model or ""}
-        return [*(Citation(field, id, "classifier") for field, id in fields.items()), *super().citations()]
+        return [*(FileRef(field, id, "classifier") for field, id in fields.items()), *super().file_refs()]
 
     def check(self, dimension: int | None = None) -> None:
         super().check(dimension)

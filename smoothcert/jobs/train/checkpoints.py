@@ -9,7 +9,7 @@ import torch
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.context import Resources
-from smoothcert.jobs.train.setup import Setup
+from smoothcert.jobs.train.setup import TrainingSetup
 from smoothcert.measure.training.trainer import Trainer
 
 FORMAT_VERSION = 1
@@ -41,7 +41,7 @@ def discard(position: int, resources: Resources) -> None:
 
 @dataclass(frozen=True)
 class Run:
-    setup: Setup
+    setup: TrainingSetup
     trainer: Trainer
 
 

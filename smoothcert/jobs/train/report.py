@@ -4,7 +4,19 @@ from collections.abc import Sequence
 
 from smoothcert.jobs.train.schema import TrainResult, TrainRow
 from smoothcert.report.curves import thinned
-from smoothcert.report.document import Axis, Block, Column, Figure, Gallery, Report, Section, Series, Shape, Table, Tile
+from smoothcert.report.document import (
+    Axis,
+    Block,
+    Column,
+    Figure,
+    Gallery,
+    Report,
+    Section,
+    Series,
+    SeriesShape,
+    Table,
+    Tile,
+)
 from smoothcert.report.sections.provenance import facts
 from smoothcert.report.sources import JobSource
 from smoothcert.results.wording import DOWN, counted, given, number, percent
@@ -41,7 +53,7 @@ def train_report(source: JobSource, result: TrainResult, rows: Sequence[TrainRow
 
     def lines(names: dict[str, str], *, estimates: bool) -> list[Series]:
         x = [row.epoch for row in drawn]
-        shape: Shape = "marked" if len(drawn) <= 40 else "line"
+        shape: SeriesShape = "marked" if len(drawn) <= 40 else "line"
         return [
             Series(name, x, [getattr(row, field) for row in drawn], "estimate" if estimates else None, shape, tone)
             for tone, (field, name) in enumerate(names.items())

@@ -14,12 +14,12 @@ from PIL import Image
 
 from smoothcert.jobs.context import TURN_SECONDS, Context
 from smoothcert.jobs.functions import trained_function
-from smoothcert.jobs.stages import Kind, Plan, Step
+from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.jobs.train import checkpoints
 from smoothcert.jobs.train.checkpoints import WARM, Run
 from smoothcert.jobs.train.lineage import lineage
 from smoothcert.jobs.train.schema import TrainRequest, TrainResult, TrainRow
-from smoothcert.jobs.train.setup import Setup, parameters, set_up
+from smoothcert.jobs.train.setup import TrainingSetup, parameters, set_up
 from smoothcert.measure.training.gan import GanTrainer
 from smoothcert.measure.training.trainer import Epoch, Trainer
 from smoothcert.schemas.base import Record
@@ -40,7 +40,7 @@ class TrainPlan(Plan):
     """In the whole run, held-out ones included."""
 
 
-class Turn(Record):
+class TrainState(Record):
     """What one turn hands to the next."""
 
     checkpoints: list[int] = []
@@ -77,7 +77,7 @@ def run(request: TrainRequest, plan: TrainPlan, task: int, state: Any, context: 
     if context.cores:
         # Sums round by how they are split among threads, so the weights would depend on what else was running.
         torch.set_num_threads(context.cores)
-    turn = Turn.model_validate(state or {})
+    turn = TrainState.model_validate(state or {})
     current = _run_at(turn.position, request, plan, context)
     trainer = current.trainer
     # A model whose checkpoint is slow to write takes longer turns, or it would do little else.
@@ -90,7 +90,9 @@ def run(request: TrainRequest, plan: TrainPlan, task: int, state: Any, context: 
     # Two older ones stay: this turn's own start, in case it is lost, and the start of a late twin of the last turn.
     for position in turn.checkpoints[:-2]:
         checkpoints.discard(position, context.resources)
-    following = Turn(checkpoints=[*turn.checkpoints[-2:], trainer.position], saving_seconds=time.monotonic() - began)
+    following = TrainState(
+        checkpoints=[*turn.checkpoints[-2:], trainer.position], saving_seconds=time.monotonic() - began
+    )
     WARM.give_back(plan.key, current)
     return Step(
         rows={epoch.number - 1: _row(epoch) for epoch in epochs},
@@ -156,7 +158,7 @@ def _batch_seconds(trainer: Trainer) -> float:
     return (time.monotonic() - began) / max(trainer.position - first, 1)
 
 
-def _spread(images: torch.Tensor, setup: Setup) -> float | None:
+def _spread(images: torch.Tensor, setup: TrainingSetup) -> float | None:
     positions = torch.linspace(0, len(setup.training) - 1, len(images), device=setup.training.device).long()
     real = float(setup.training.inputs(positions).var(0).mean())
     return math.sqrt(float(images.var(0).mean()) / real) if real else None
@@ -171,7 +173,7 @@ def _sheet(images: torch.Tensor) -> bytes:
     return file.getvalue()
 
 
-def _warnings(setup: Setup, last: TrainRow, spread: float | None) -> list[str]:
+def _warnings(setup: TrainingSetup, last: TrainRow, spread: float | None) -> list[str]:
     if spread is not None and spread < COLLAPSED_SPREAD:
         return [
             f"The generator's images vary only {spread:.0%} as much as the data, so bounds that rest on it will "
@@ -191,4 +193,4 @@ def _warnings(setup: Setup, last: TrainRow, spread: float | None) -> list[str]:
     ]
 
 
-KIND = Kind(TrainPlan, plan, run, summarise)
+KIND = Stages(TrainPlan, plan, run, summarise)

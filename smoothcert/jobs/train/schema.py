@@ -4,14 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from smoothcert.schemas.base import Citation, Id, JobRequest, NoiseName, Record, Result, Row, Select
+from smoothcert.schemas.base import FileRef, Id, JobRequest, NoiseName, Record, Result, Row, Select
 
 Method = Literal["plain", "noise", "consistency", "pgd", "gan"]
-Preset = Literal["short", "wu", "fawzi-svhn", "fawzi-cifar10", "fawzi-dcgan"]
+TrainPreset = Literal["short", "wu", "fawzi-svhn", "fawzi-cifar10", "fawzi-dcgan"]
 Optimizer = Literal["adamw", "sgd"]
 Decay = Literal["cosine", "steps", "constant"]
 Augment = Literal["none", "shift", "shift-flip"]
-Normalize = Literal["data", "none", "cifar10", "cifar10-mean", "imagenet", "imagenet-mean", "mnist"]
+TrainNormalizer = Literal["data", "none", "cifar10", "cifar10-mean", "imagenet", "imagenet-mean", "mnist"]
 
 # A field that the method would ignore is refused, like a mistyped one.
 _READERS: dict[str, tuple[Method, ...]] = {
@@ -53,7 +53,7 @@ class TrainRequest(JobRequest):
     attack_steps: int | None = Field(None, ge=1, le=100)
     """For `pgd`: the attack's steps on each batch. When absent: 3, or 7 with a paper's preset."""
 
-    preset: Preset = "short"
+    preset: TrainPreset = "short"
     """The schedule: a short one, or a paper's. Each of the next seven fields overrides its part."""
     epochs: int | None = Field(None, ge=1, le=10_000)
     """Passes over the data."""
@@ -70,7 +70,7 @@ class TrainRequest(JobRequest):
     augment: Augment | None = None
     """For images: move each by up to an eighth of its size, and mirror half of them."""
 
-    normalize: Normalize | None = None
+    normalize: TrainNormalizer | None = None
     """When absent: the starting model's own, or from scratch the data's mean and standard deviation."""
     size: list[Annotated[int, Field(ge=1, le=4096)]] | None = Field(None, min_length=2, max_length=2)
     """Scale image files to this height and width."""
@@ -119,12 +119,12 @@ class TrainRequest(JobRequest):
                 raise ValueError(f"The method `{method}` does not use `{field}`. Leave it out, or change `method`.")
         return self
 
-    def citations(self) -> list[Citation]:
-        cited = [Citation("dataset", self.dataset, "dataset")]
+    def file_refs(self) -> list[FileRef]:
+        cited = [FileRef("dataset", self.dataset, "dataset")]
         if self.model:
-            cited.append(Citation("model", self.model, "generator" if self.chosen_method == "gan" else "classifier"))
+            cited.append(FileRef("model", self.model, "generator" if self.chosen_method == "gan" else "classifier"))
         if self.validation:
-            cited.append(Citation("validation", self.validation, "dataset"))
+            cited.append(FileRef("validation", self.validation, "dataset"))
         return cited
 
     def check(self, dimension: int | None = None) -> None:

@@ -15,11 +15,11 @@ from smoothcert.jobs.fitting import fit, fitted_to
 from smoothcert.jobs.preflight.units import check_units, unit_images
 from smoothcert.jobs.train.schema import Recipe, TrainRequest
 from smoothcert.measure.training.classifier import ClassifierTrainer, Defence
-from smoothcert.measure.training.draws import Draws, Purpose, initial_weights
+from smoothcert.measure.training.draws import Purpose, TrainingDraws, initial_weights
 from smoothcert.measure.training.examples import Examples
 from smoothcert.measure.training.gan import Discriminator, GanTrainer, matching_width
 from smoothcert.measure.training.losses import Adversary
-from smoothcert.measure.training.schedule import PAPERS, Schedule, short_schedule
+from smoothcert.measure.training.schedule import PAPERS, TrainingSchedule, short_schedule
 from smoothcert.measure.training.trainer import Trainer
 from smoothcert.models import normalization
 from smoothcert.models.architectures import catalog
@@ -36,18 +36,18 @@ SURVEY_VALUES = 2**22
 
 
 @dataclass(frozen=True)
-class Setup:
+class TrainingSetup:
     request: TrainRequest
     network: Network
     """Its module is this run's own, and is trained in place."""
     data: Dataset
     training: Examples
     held_out: Examples
-    schedule: Schedule
+    schedule: TrainingSchedule
     defence: Defence
 
     def trainer(self) -> Trainer:
-        shape, device, seed = self.training.shape, self.training.device, self.request.entropy
+        shape, device, seed = self.training.shape, self.training.device, self.request.fixed_seed
         inputs = self.network.input_shape if self.network.role == "generator" else shape
         function = self.network.function(inputs or ())
         function.requires_grad_().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -74,12 +74,12 @@ class Setup:
             attack_steps=adversary.steps if adversary else None,
             inputs=len(self.training),
             held_out=len(self.held_out),
-            seed=self.request.entropy,
+            seed=self.request.fixed_seed,
             **vars(self.schedule),
         )
 
 
-def set_up(request: TrainRequest, context: Context) -> Setup:
+def set_up(request: TrainRequest, context: Context) -> TrainingSetup:
     """Raises InputError for all that can be known to fail before the first update."""
     start = _starting_model(request, context)
     resize = Resize((request.size[0], request.size[1])) if request.size else start.resize if start else None
@@ -116,7 +116,7 @@ def set_up(request: TrainRequest, context: Context) -> Setup:
     schedule = _schedule(request, network, training)
     context.limits.enforce("tensor_bytes", 4 * schedule.batch_size * math.prod(data.shape), "The size of one batch")
     defence = _defence(request, data.shape, images=unit_images(data, None, network))
-    return Setup(request, network, data, training, held_out, schedule, defence)
+    return TrainingSetup(request, network, data, training, held_out, schedule, defence)
 
 
 def parameters(network: Network) -> int:
@@ -178,7 +178,7 @@ def _split(request: TrainRequest, inputs: int) -> tuple[NDArray[np.int64], NDArr
             f"Training needs at least 2 inputs. `select` takes {len(rows):,} of {inputs:,}, and {kept:,} are held out.",
             field="holdout" if kept else "select",
         )
-    rows = Draws(request.entropy, Purpose.SPLIT, 0, torch.device("cpu")).choices.permutation(rows)
+    rows = TrainingDraws(request.fixed_seed, Purpose.SPLIT, 0, torch.device("cpu")).choices.permutation(rows)
     return np.sort(rows[kept:]), np.sort(rows[:kept])
 
 
@@ -201,7 +201,7 @@ def _fresh(request: TrainRequest, data: Dataset, rows: NDArray[np.int64], contex
                 "there are inputs. Number the classes from 0.",
                 field="dataset",
             )
-    with initial_weights(request.entropy, 0):
+    with initial_weights(request.fixed_seed, 0):
         network = catalog.fresh_network(request.architecture or "", data.shape, outputs, context.limits)
     return replace(network, class_names=names, named_by="user")
 
@@ -221,7 +221,7 @@ def _normalization(
     return normalization.constants(sample.mean(axes).tolist(), np.where(std > 1e-12, std, 1).tolist(), "file")
 
 
-def _schedule(request: TrainRequest, network: Network, training: Examples) -> Schedule:
+def _schedule(request: TrainRequest, network: Network, training: Examples) -> TrainingSchedule:
     schedule = PAPERS.get(request.preset) or short_schedule(
         inputs=len(training),
         parameters=parameters(network),
@@ -236,7 +236,9 @@ def _schedule(request: TrainRequest, network: Network, training: Examples) -> Sc
         schedule = replace(schedule, learning_rate=10 * schedule.learning_rate, weight_decay=5e-4)
     elif request.optimizer == "adamw" and schedule.optimizer == "sgd":
         schedule = replace(schedule, learning_rate=1e-3, weight_decay=0.05)
-    schedule = replace(schedule, **request.model_dump(include={f.name for f in fields(Schedule)}, exclude_none=True))
+    schedule = replace(
+        schedule, **request.model_dump(include={f.name for f in fields(TrainingSchedule)}, exclude_none=True)
+    )
     return replace(schedule, batch_size=min(schedule.batch_size, len(training)))
 
 

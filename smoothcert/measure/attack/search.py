@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from smoothcert.measure.attack.geometry import DUALS, Box, shortest_step
-from smoothcert.measure.checkpoint import Notebook
+from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.gradients import TINY, Batches, dot, gradient, lengths, unit
 from smoothcert.measure.witness import ROUNDING
 
@@ -45,7 +45,7 @@ class _Walk(NamedTuple):
     rivals: Tensor
     """(rows, classifiers, 1): the classes to move into."""
     velocity: Tensor
-    outlook: Tensor
+    expected_cost: Tensor
     """The cost at which the last point's boundary was expected."""
     fooled: Tensor
     """Whether the last point was across the boundary."""
@@ -73,7 +73,7 @@ class Attack:
     batches: Batches
     rivals: int = RIVALS
 
-    def search(self, steps: int, notebook: Notebook) -> Tensor:
+    def search(self, steps: int, checkpoint: SearchCheckpoint) -> Tensor:
         """For each origin, the best point found, or the last one tried."""
 
         def refine(walk: _Walk, number: int) -> _Walk:
@@ -82,28 +82,28 @@ class Attack:
         def finish(walk: _Walk, number: int) -> _Walk:
             return self._step(walk, 0.0, min(_FIRST_FINISHING_OVERSHOOT * 2**number, 1), only=~walk.fooled)
 
-        walk = notebook.loop("refine", self._race(steps, notebook), refine, steps)
+        walk = checkpoint.loop("refine", self._race(steps, checkpoint), refine, steps)
         walk = walk._replace(fooled=torch.zeros_like(walk.fooled))
-        walk = notebook.loop("finish", walk, finish, _FINISHING_STEPS, until=lambda walk: bool(walk.fooled.all()))
+        walk = checkpoint.loop("finish", walk, finish, _FINISHING_STEPS, until=lambda walk: bool(walk.fooled.all()))
         return self._points(self.origins, torch.where(walk.best_cost.isfinite()[:, None], walk.best, walk.delta))
 
-    def _race(self, steps: int, notebook: Notebook) -> _Walk:
+    def _race(self, steps: int, checkpoint: SearchCheckpoint) -> _Walk:
         laps, zeros = _laps(steps), torch.zeros_like(self.origins)
 
         def lap(walk: _Walk, number: int) -> _Walk:
             share = _falling((number - 1) / laps, *_RACING_SHARES) if number else 1.0
-            return self._step(walk, share, _OVERSHOOT, loyal=True)
+            return self._step(walk, share, _OVERSHOOT, keep_rival=True)
 
-        ranked = torch.split(notebook.once("survey", self._ranked_rivals), 1, 2)
-        walks = [notebook.loop(f"rival {place}", _begin(zeros, each), lap, laps) for place, each in enumerate(ranked)]
+        ranked = torch.split(checkpoint.once("survey", self._ranked_rivals), 1, 2)
+        walks = [checkpoint.loop(f"rival {place}", _begin(zeros, each), lap, laps) for place, each in enumerate(ranked)]
         stacked, rows = _Walk(*map(torch.stack, zip(*walks, strict=True))), self._rows()
-        leader, finder = stacked.outlook.nan_to_num(math.inf).argmin(0), stacked.best_cost.argmin(0)
+        leader, finder = stacked.expected_cost.nan_to_num(math.inf).argmin(0), stacked.best_cost.argmin(0)
         walk = _Walk(*(values[leader, rows] for values in stacked))
         return walk._replace(best=stacked.best[finder, rows], best_cost=stacked.best_cost[finder, rows])
 
-    def _ranked_rivals(self, notebook: Notebook) -> Tensor:
+    def _ranked_rivals(self, checkpoint: SearchCheckpoint) -> Tensor:
         """(rows, classifiers, rivals): the classes whose boundaries look nearest from the origin."""
-        notebook.clock.tick()
+        checkpoint.clock.tick()
         return self.batches.map(self._survey, self._rows())[0]
 
     def _survey(self, rows: Tensor) -> tuple[Tensor]:
@@ -125,17 +125,17 @@ class Attack:
         return (likely.gather(2, (distances + 3 * shared).argsort(dim=2, stable=True)[..., : self.rivals]),)
 
     def _step(
-        self, walk: _Walk, share: float, overshoot: float, *, loyal: bool = False, only: Tensor | None = None
+        self, walk: _Walk, share: float, overshoot: float, *, keep_rival: bool = False, only: Tensor | None = None
     ) -> _Walk:
-        """One step for all rows or `only` some. A `loyal` one keeps its rival even where another class leads."""
-        move = partial(self._move, share=share, overshoot=overshoot, loyal=loyal)
+        """One step for all rows or `only` some. A `keep_rival` one keeps its rival even where another class leads."""
+        move = partial(self._move, share=share, overshoot=overshoot, keep_rival=keep_rival)
         if only is None:
             return _Walk(*self.batches.map(move, self._rows(), *walk))
         rows = only.nonzero()[:, 0]
         moved = self.batches.map(move, rows, *(values[rows] for values in walk))
         return _Walk(*(old.index_copy(0, rows, new) for old, new in zip(walk, moved, strict=True)))
 
-    def _move(self, rows: Tensor, *state: Tensor, share: float, overshoot: float, loyal: bool) -> _Walk:
+    def _move(self, rows: Tensor, *state: Tensor, share: float, overshoot: float, keep_rival: bool) -> _Walk:
         walk, origins, classes = _Walk(*state), self.origins[rows], self.classes[rows]
         delta, box = walk.delta, self._box(origins)
         points = self._points(origins, delta).requires_grad_()
@@ -143,7 +143,7 @@ class Attack:
         margins = logits - logits.gather(2, classes[..., None])
         lead, leader = _others(margins.detach(), classes).max(2, keepdim=True)
         clear = 1.5 * ROUNDING * logits.detach().abs().amax(2, keepdim=True)
-        rivals = walk.rivals if loyal else torch.where(lead > 0, leader, walk.rivals)
+        rivals = walk.rivals if keep_rival else torch.where(lead > 0, leader, walk.rivals)
         margin = margins.gather(2, rivals)
         shared = own_cost is not None or margin.shape[1] > 1
         slopes = torch.stack([gradient(each, points, again=shared) for each in margin.unbind(1)], 1)
@@ -166,17 +166,17 @@ class Attack:
             velocity = _SLIDING_MOMENTUM * velocity + unit(downhill)
             goal = delta - _SLIDING_PACE * share * lengths(delta)[:, None] * unit(velocity)
         landed = self._landed(goal, slopes, needs + climbed, box)
-        outlook = cost
-        if loyal:
-            outlook = lengths(self._landed(delta, slopes, needs + climbed, box), self.norm)
-            outlook = outlook * cost / lengths(delta, self.norm)
+        expected_cost = cost
+        if keep_rival:
+            expected_cost = lengths(self._landed(delta, slopes, needs + climbed, box), self.norm)
+            expected_cost = expected_cost * cost / lengths(delta, self.norm)
         stride = landed - delta
         longest = lengths(delta).maximum(self.reach[rows, 0])
         return _Walk(
             delta=delta + stride * (longest / lengths(stride).clamp_min(TINY)).clamp_max(1)[:, None],
             rivals=rivals,
             velocity=velocity,
-            outlook=outlook,
+            expected_cost=expected_cost,
             fooled=fooled,
             best=torch.where(better[:, None], delta, walk.best),
             best_cost=torch.where(better, cost, walk.best_cost),

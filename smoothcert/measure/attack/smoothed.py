@@ -19,13 +19,13 @@ from smoothcert.engine.streams import Phase
 from smoothcert.engine.votes import Span, Voter, from_rows
 from smoothcert.measure.attack.search import Attack, View
 from smoothcert.measure.attack.targets import log_scores, reach_among
-from smoothcert.measure.checkpoint import Notebook
-from smoothcert.measure.gradients import TINY, Batches, Function, lengths
+from smoothcert.measure.checkpoint import SearchCheckpoint
+from smoothcert.measure.gradients import TINY, Batches, TensorFunction, lengths
 from smoothcert.measure.witness import UNDECIDED, Witnesses, check
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.generator_witness import CANDIDATES, candidate_looks, input_looks, provable_lead, proven_class
-from smoothcert.theory.noise import Norm
 from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.vocabulary import Norm
 
 _RIVALS = 2
 _HEAD_START = 0.05
@@ -48,7 +48,7 @@ class _Count(NamedTuple):
 
 @dataclass(frozen=True)
 class SmoothedTarget:
-    function: Function
+    function: TensorFunction
     """The model, with gradients. It only guides the search."""
     voter: Voter
     norm: Norm
@@ -62,33 +62,33 @@ class SmoothedTarget:
     round_draws: int
     """The most draws between two chances to pause."""
 
-    def bracket(self, inputs: Tensor, indices: list[int], notebook: Notebook) -> list[Bracket]:
+    def bracket(self, inputs: Tensor, indices: list[int], checkpoint: SearchCheckpoint) -> list[Bracket]:
         pairs = list(zip(inputs, indices, strict=True))
-        classes = [self._decide(x, (index, 0), input_looks(self.n), notebook) for x, index in pairs]
+        classes = [self._decide(x, (index, 0), input_looks(self.n), checkpoint) for x, index in pairs]
         # An input that abstains is searched like the rest, so that the batches stay whole.
         search = partial(self._search, inputs, indices, [max(each, 0) for each in classes])
-        points = notebook.once("search", search).view(inputs.shape)
+        points = checkpoint.once("search", search).view(inputs.shape)
         return [
-            self._bracket(x, index, known, point, notebook)
+            self._bracket(x, index, known, point, checkpoint)
             for (x, index), known, point in zip(pairs, classes, points, strict=True)
         ]
 
-    def _bracket(self, x: Tensor, index: int, known: int, point: Tensor, notebook: Notebook) -> Bracket:
+    def _bracket(self, x: Tensor, index: int, known: int, point: Tensor, checkpoint: SearchCheckpoint) -> Bracket:
         classes = torch.tensor([[known]], device=x.device)
         if known == UNDECIDED:
             return Bracket(None, 0.0, check(lambda *_: classes, x[None], classes, x[None], self.norm))
-        votes = self._count(Span(x, Phase.ESTIMATE, index, 0, self.n), notebook)[known]
+        votes = self._count(Span(x, Phase.ESTIMATE, index, 0, self.n), checkpoint)[known]
         noise = self.voter.streams.noise
         p_lower = float(lower_bound(votes=votes, draws=self.n, alpha=self.alpha)) - rounding_allowance(noise)
         certified = noise.radius(p_lower, self.norm) if p_lower > 0.5 else 0.0
 
         def judge(number: int, perturbed: Tensor, _: Tensor) -> Tensor:
-            now = self._decide(perturbed[0], (index, number), candidate_looks(self.n), notebook, leaving=known)
+            now = self._decide(perturbed[0], (index, number), candidate_looks(self.n), checkpoint, leaving=known)
             return torch.full_like(classes, now)
 
         length = max(float(lengths((point - x)[None])), TINY)
         heading, sigma = (point - x) / length, self.voter.streams.noise.sigma
-        place = self._place(x, index, known, heading, length, notebook)
+        place = self._place(x, index, known, heading, length, checkpoint)
         for number, offset in enumerate(_OFFSETS, 1):
             candidate = self._along(x, heading, place + offset * sigma)
             found = check(partial(judge, number), x[None], classes, candidate[None], self.norm)
@@ -96,7 +96,7 @@ class SmoothedTarget:
                 break
         return Bracket(known, certified, found)
 
-    def _search(self, inputs: Tensor, indices: list[int], known: list[int], notebook: Notebook) -> Tensor:
+    def _search(self, inputs: Tensor, indices: list[int], known: list[int], checkpoint: SearchCheckpoint) -> Tensor:
         shape, classes = tuple(inputs.shape[1:]), torch.tensor(known, device=inputs.device)[:, None]
         drawn = inputs.new_empty(len(inputs), self.copies // 2, math.prod(shape))
         for index, out in zip(indices, drawn, strict=True):
@@ -119,16 +119,18 @@ class SmoothedTarget:
 
         origins, reach = inputs.flatten(1), reach_among(inputs)
         attack = Attack(view, origins, classes, reach, self.norm, self.bounds, self.batches, _RIVALS)
-        return attack.search(self.steps, notebook)
+        return attack.search(self.steps, checkpoint)
 
-    def _place(self, x: Tensor, index: int, known: int, heading: Tensor, guess: float, notebook: Notebook) -> float:
+    def _place(
+        self, x: Tensor, index: int, known: int, heading: Tensor, guess: float, checkpoint: SearchCheckpoint
+    ) -> float:
         """How far along `heading` another class leads by about as much as n draws can prove."""
         sigma, draws = self.voter.streams.noise.sigma, math.ceil(self.n / 8)
         wanted = provable_lead(draws=self.n, alpha=self.alpha)
         low, high, trial, stride = 0.0, math.inf, guess + sigma / 4, sigma / 2
         for number in range(1, _PLACING_STEPS + 1):
             span = Span(self._along(x, heading, trial), Phase.ATTACK, index, 0, draws, (number,))
-            if _lead(self._count(span, notebook), known) >= wanted:
+            if _lead(self._count(span, checkpoint), known) >= wanted:
                 high = trial
             else:
                 low = trial
@@ -138,12 +140,17 @@ class SmoothedTarget:
         return high if math.isfinite(high) else guess
 
     def _decide(
-        self, x: Tensor, key: tuple[int, int], looks: list[int], notebook: Notebook, leaving: int | None = None
+        self,
+        x: Tensor,
+        key: tuple[int, int],
+        looks: list[int],
+        checkpoint: SearchCheckpoint,
+        leaving: int | None = None,
     ) -> int:
         """The smoothed class at `x`, or UNDECIDED. It gives up early where `leaving` is unlikely to be beaten."""
         counts, taken = np.zeros(self.voter.classes, np.int64), 0
         for look in sorted(set(looks)):
-            counts = counts + self._count(Span(x, Phase.WITNESS, key[0], taken, look, key[1:]), notebook)
+            counts = counts + self._count(Span(x, Phase.WITNESS, key[0], taken, look, key[1:]), checkpoint)
             if (proven := proven_class(counts, alpha=self.alpha)) is not None:
                 return proven
             taken, needed = look, provable_lead(draws=looks[-1], alpha=self.alpha)
@@ -151,7 +158,7 @@ class SmoothedTarget:
                 break
         return UNDECIDED
 
-    def _count(self, span: Span, notebook: Notebook) -> NDArray[np.int64]:
+    def _count(self, span: Span, checkpoint: SearchCheckpoint) -> NDArray[np.int64]:
         def step(count: _Count, number: int) -> _Count:
             start = span.start + number * self.round_draws
             part = span._replace(start=start, stop=min(start + self.round_draws, span.stop))
@@ -160,7 +167,7 @@ class SmoothedTarget:
         name = f"votes {int(span.phase)} {span.input} {span.detail} {span.start}"
         rounds = math.ceil((span.stop - span.start) / self.round_draws)
         start = _Count(torch.zeros(self.voter.classes, dtype=torch.int64))
-        return notebook.loop(name, start, step, rounds).votes.cpu().numpy()
+        return checkpoint.loop(name, start, step, rounds).votes.cpu().numpy()
 
     def _along(self, x: Tensor, heading: Tensor, distance: float) -> Tensor:
         point = x + distance * heading

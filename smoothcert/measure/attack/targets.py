@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from smoothcert.measure.attack.search import Attack, View
-from smoothcert.measure.checkpoint import Notebook
+from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.gradients import Batches, Forms, lengths
 from smoothcert.measure.witness import Witnesses, by_logits, check, distance_between
 
@@ -34,7 +34,7 @@ def reach_among(inputs: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Target:
+class SearchTarget:
     classifiers: Forms
     """From inputs to (rows, classifiers, classes) logits."""
     norm: str
@@ -45,7 +45,7 @@ class Target:
     def logits(self, inputs: Tensor) -> Tensor:
         return self.batches.forward(self.classifiers.plain, inputs)
 
-    def unconstrained(self, inputs: Tensor, classes: Tensor, notebook: Notebook) -> Witnesses:
+    def unconstrained(self, inputs: Tensor, classes: Tensor, checkpoint: SearchCheckpoint) -> Witnesses:
         """r_unc: to any input of another class."""
 
         def view(points: Tensor, _: Tensor) -> View:
@@ -57,10 +57,17 @@ class Target:
 
         origins = inputs.flatten(1)
         attack = Attack(view, origins, classes, reach_among(inputs), self.norm, self.bounds, self.batches)
-        return _stretched(confirm, origins, notebook.once("unconstrained", partial(attack.search, self.steps)))
+        return _stretched(confirm, origins, checkpoint.once("unconstrained", partial(attack.search, self.steps)))
 
     def in_range(
-        self, generator: Forms, latents: Tensor, inputs: Tensor, classes: Tensor, notebook: Notebook, *, slide: bool
+        self,
+        generator: Forms,
+        latents: Tensor,
+        inputs: Tensor,
+        classes: Tensor,
+        checkpoint: SearchCheckpoint,
+        *,
+        slide: bool,
     ) -> tuple[Witnesses, Witnesses]:
         """r_in and r_Z, to a generated input of another class. Without `slide`, r_in is only r_Z's own image."""
 
@@ -86,10 +93,10 @@ class Target:
 
         reach = latents.new_full((len(latents), 1), _LATENT_REACH)
         attack = Attack(view, latents, classes, reach, "l2", None, self.batches)
-        points = [notebook.once("latent", partial(attack.search, self.steps))]
+        points = [checkpoint.once("latent", partial(attack.search, self.steps))]
         if slide:
             attack = Attack(partial(view, costed=True), latents, classes, reach, "l2", None, self.batches)
-            points.append(notebook.once("slide", partial(attack.search, IN_RANGE_STEPS * self.steps)))
+            points.append(checkpoint.once("slide", partial(attack.search, IN_RANGE_STEPS * self.steps)))
         found = [_stretched(confirm, latents, each) for each in points]
         return found[0].or_nearer(found[-1]), in_latent_space(found[0]).or_nearer(in_latent_space(found[-1]))
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from smoothcert.measure.training.draws import Draws
+from smoothcert.measure.training.draws import TrainingDraws
 from smoothcert.measure.training.examples import Examples
 from smoothcert.measure.training.losses import Adversary, consistency_penalty
-from smoothcert.measure.training.schedule import Schedule
+from smoothcert.measure.training.schedule import TrainingSchedule
 from smoothcert.measure.training.trainer import SETTLING_BATCHES, Trainer
 from smoothcert.theory.noise import Noise
 
@@ -33,13 +33,19 @@ class ClassifierTrainer(Trainer):
     """`model` takes inputs in the data's own space, so noise and attacks come before its normaliser."""
 
     def __init__(
-        self, model: nn.Module, examples: Examples, held_out: Examples, defence: Defence, schedule: Schedule, seed: int
+        self,
+        model: nn.Module,
+        examples: Examples,
+        held_out: Examples,
+        defence: Defence,
+        schedule: TrainingSchedule,
+        seed: int,
     ) -> None:
         checks = math.ceil(len(held_out) / schedule.batch_size)
         super().__init__(model, [schedule.optimizer_for(model)], examples, schedule, seed, checks)
         self.model, self.held_out, self.defence = model, held_out, defence
 
-    def update(self, x: Tensor, positions: Tensor, draws: Draws, progress: float) -> None:
+    def update(self, x: Tensor, positions: Tensor, draws: TrainingDraws, progress: float) -> None:
         y, strength = self.examples.labels(positions), min(progress / RAMP, 1.0)
         if self.defence.consistency_weight:
             x, y = torch.cat([x, x]), torch.cat([y, y])
@@ -50,7 +56,7 @@ class ClassifierTrainer(Trainer):
         self.descend(self.optimizers[0], loss)
 
     @torch.no_grad()
-    def settle(self, draws: Draws) -> Tensor:
+    def settle(self, draws: TrainingDraws) -> Tensor:
         order = torch.from_numpy(draws.choices.permutation(len(self.examples))).to(self.device)
         if any(hasattr(part, "running_mean") for part in self.model.modules()):
             size, steps = self.schedule.batch_size, self.schedule.epochs * self.updates
@@ -63,7 +69,7 @@ class ClassifierTrainer(Trainer):
         return logits
 
     @torch.no_grad()
-    def check(self, batch: int, draws: Draws) -> None:
+    def check(self, batch: int, draws: TrainingDraws) -> None:
         size = self.schedule.batch_size
         positions = torch.arange(batch * size, min((batch + 1) * size, len(self.held_out)), device=self.device)
         x, y = self.held_out.inputs(positions), self.held_out.labels(positions)
@@ -79,7 +85,7 @@ class ClassifierTrainer(Trainer):
             self.tally(name, (self.model(inputs).argmax(1) == y).sum(), len(y))
         self.model.train()
 
-    def _disturbed(self, x: Tensor, y: Tensor, draws: Draws, strength: float = 1.0) -> Tensor:
+    def _disturbed(self, x: Tensor, y: Tensor, draws: TrainingDraws, strength: float = 1.0) -> Tensor:
         noise = draws.noise(self.defence.noise, x) if self.defence.noise else None
         if adversary := self.defence.adversary:
             self.model.eval()
@@ -87,6 +93,8 @@ class ClassifierTrainer(Trainer):
             self.model.train()
         return x if noise is None else noise.add_(x)
 
-    def _attacked(self, adversary: Adversary, x: Tensor, y: Tensor, noise: Tensor | None, draws: Draws) -> Tensor:
+    def _attacked(
+        self, adversary: Adversary, x: Tensor, y: Tensor, noise: Tensor | None, draws: TrainingDraws
+    ) -> Tensor:
         model = self.model if noise is None else lambda point: self.model(point + noise)
         return adversary.perturb(model, x, y, draws.uniform(x))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from smoothcert.engine.streams import Phase, seed_sequence, source_for
-from smoothcert.theory.noise.protocol import Array, Noise, Source
+from smoothcert.theory.noise.protocol import Array, Noise, VariateSource
 
 
 class Purpose(IntEnum):
@@ -22,7 +22,7 @@ class Purpose(IntEnum):
     SETTLE = 5
 
 
-class Draws:
+class TrainingDraws:
     """Streams that depend on the seed, the purpose and the number alone, and that no certificate shares."""
 
     def __init__(self, seed: int, purpose: Purpose, number: int, device: torch.device) -> None:
@@ -52,7 +52,7 @@ class Draws:
                 torch.cuda.manual_seed(seed)
 
     @cached_property
-    def _source(self) -> Source:
+    def _source(self) -> VariateSource:
         return source_for(self._device, self._seed, *self._key, 1)
 
     def _tensor(self, values: Array) -> Tensor:
@@ -63,5 +63,5 @@ class Draws:
 def initial_weights(seed: int, number: int) -> Iterator[None]:
     """Modules built inside get weights that depend on the seed and `number` alone."""
     with torch.random.fork_rng([]):
-        Draws(seed, Purpose.WEIGHTS, number, torch.device("cpu")).seed_torch()
+        TrainingDraws(seed, Purpose.WEIGHTS, number, torch.device("cpu")).seed_torch()
         yield

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from smoothcert.measure.training.draws import Draws, Purpose
+from smoothcert.measure.training.draws import Purpose, TrainingDraws
 from smoothcert.measure.training.examples import Examples
-from smoothcert.measure.training.schedule import Schedule
+from smoothcert.measure.training.schedule import TrainingSchedule
 from smoothcert.measure.training.trainer import SETTLING_BATCHES, Trainer
 
 
@@ -49,14 +49,14 @@ class GanTrainer(Trainer):
         discriminator: nn.Module,
         latent: tuple[int, ...],
         examples: Examples,
-        schedule: Schedule,
+        schedule: TrainingSchedule,
         seed: int,
     ) -> None:
         optimizers = [schedule.optimizer_for(generator), schedule.optimizer_for(discriminator)]
         super().__init__(nn.ModuleList([generator, discriminator]), optimizers, examples, schedule, seed)
         self.generator, self.discriminator, self.latent = generator, discriminator, latent
 
-    def update(self, x: Tensor, positions: Tensor, draws: Draws, progress: float) -> None:
+    def update(self, x: Tensor, positions: Tensor, draws: TrainingDraws, progress: float) -> None:
         for_generator, for_discriminator = self.optimizers
         fake = self.generator(self._latents(draws, len(x)))
         errors = functional.softplus(-self.discriminator(x)) + functional.softplus(self.discriminator(fake.detach()))
@@ -64,15 +64,15 @@ class GanTrainer(Trainer):
         self.descend(for_generator, functional.softplus(-self.discriminator(fake)).mean())
 
     @torch.no_grad()
-    def settle(self, draws: Draws) -> Tensor:
+    def settle(self, draws: TrainingDraws) -> Tensor:
         update_bn([self._latents(draws, self.schedule.batch_size) for _ in range(SETTLING_BATCHES)], self.generator)
         return self.samples(2)
 
     @torch.no_grad()
     def samples(self, count: int) -> Tensor:
         self.generator.eval()
-        images: Tensor = self.generator(self._latents(Draws(self.seed, Purpose.CHECK, 0, self.device), count))
+        images: Tensor = self.generator(self._latents(TrainingDraws(self.seed, Purpose.CHECK, 0, self.device), count))
         return images
 
-    def _latents(self, draws: Draws, count: int) -> Tensor:
+    def _latents(self, draws: TrainingDraws, count: int) -> Tensor:
         return draws.normal(count, math.prod(self.latent)).view(count, *self.latent)

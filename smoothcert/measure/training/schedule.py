@@ -11,7 +11,7 @@ WARM_UP = 0.1
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     epochs: int
     batch_size: int
     optimizer: Literal["adamw", "sgd"]
@@ -48,20 +48,20 @@ class Schedule:
 
 
 PAPERS = {
-    "wu": Schedule(90, 256, "sgd", 0.1, "steps", 1e-4, "shift-flip"),
-    "fawzi-svhn": Schedule(30, 100, "sgd", 0.01, "steps", 5e-4),
-    "fawzi-cifar10": Schedule(150, 100, "sgd", 0.1, "steps", 5e-4, "shift-flip"),
-    "fawzi-dcgan": Schedule(25, 64, "adamw", 2e-4, "constant", momentum=0.5),
+    "wu": TrainingSchedule(90, 256, "sgd", 0.1, "steps", 1e-4, "shift-flip"),
+    "fawzi-svhn": TrainingSchedule(30, 100, "sgd", 0.01, "steps", 5e-4),
+    "fawzi-cifar10": TrainingSchedule(150, 100, "sgd", 0.1, "steps", 5e-4, "shift-flip"),
+    "fawzi-dcgan": TrainingSchedule(25, 64, "adamw", 2e-4, "constant", momentum=0.5),
 }
 
 
-def short_schedule(*, inputs: int, parameters: int, fine_tune: bool, generator: bool) -> Schedule:
+def short_schedule(*, inputs: int, parameters: int, fine_tune: bool, generator: bool) -> TrainingSchedule:
     """A few epochs of AdamW, which needs no tuning to the architecture; more of them on a small dataset.
 
     The rate falls with the model's size, and sooner when there are trained weights to keep.
     """
     rate = 3e-3 * min(1.0, math.sqrt((3e5 if fine_tune else 3e6) / parameters))
-    schedule = Schedule(3 if fine_tune else 10, 64 if fine_tune else 128, "adamw", rate, "cosine", 0.05)
+    schedule = TrainingSchedule(3 if fine_tune else 10, 64 if fine_tune else 128, "adamw", rate, "cosine", 0.05)
     if generator:
         schedule = replace(schedule, batch_size=64, learning_rate=rate / 3, weight_decay=0.0, momentum=0.5)
     updates_in_epoch = max(inputs // schedule.batch_size, 1)

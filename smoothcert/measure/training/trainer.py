@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from smoothcert.errors import InputError
-from smoothcert.measure.training.draws import Draws, Purpose
+from smoothcert.measure.training.draws import Purpose, TrainingDraws
 from smoothcert.measure.training.examples import Examples, augmented
-from smoothcert.measure.training.schedule import Schedule
+from smoothcert.measure.training.schedule import TrainingSchedule
 
 DIVERGED = 1e4
 """A mean loss that no model that is learning has. Guessing among K classes costs log K."""
@@ -43,7 +43,7 @@ class Trainer(ABC):
         parts: nn.Module,
         optimizers: Sequence[torch.optim.Optimizer],
         examples: Examples,
-        schedule: Schedule,
+        schedule: TrainingSchedule,
         seed: int,
         checks: int = 0,
     ) -> None:
@@ -112,17 +112,17 @@ class Trainer(ABC):
             optimizer.load_state_dict({**optimizer.state_dict(), "state": slots})
 
     @abstractmethod
-    def update(self, x: Tensor, positions: Tensor, draws: Draws, progress: float) -> None:
+    def update(self, x: Tensor, positions: Tensor, draws: TrainingDraws, progress: float) -> None:
         """Learn from the inputs `x`, which are at `positions`, with the share `progress` of the run done."""
 
     @abstractmethod
-    def settle(self, draws: Draws) -> Tensor:
+    def settle(self, draws: TrainingDraws) -> Tensor:
         """After the last update, measure batch norm's statistics afresh, as the running ones lag behind the weights.
 
         Gives some outputs of the finished model.
         """
 
-    def check(self, batch: int, draws: Draws) -> None:
+    def check(self, batch: int, draws: TrainingDraws) -> None:
         """Tally the numbered batch of held-out inputs."""
         raise NotImplementedError
 
@@ -143,13 +143,13 @@ class Trainer(ABC):
         epoch, batch = divmod(self.position, self.batches)
         if batch >= self.updates:
             # The same noise in every epoch, so that a change in accuracy is the model's.
-            self.check(batch - self.updates, Draws(self.seed, Purpose.CHECK, batch, self.device))
+            self.check(batch - self.updates, TrainingDraws(self.seed, Purpose.CHECK, batch, self.device))
         else:
             step, steps = epoch * self.updates + batch, self.schedule.epochs * self.updates
             for optimizer in self.optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = self.schedule.rate(step, steps)
-            draws = Draws(self.seed, Purpose.UPDATE, step, self.device)
+            draws = TrainingDraws(self.seed, Purpose.UPDATE, step, self.device)
             draws.seed_torch()
             size = self.schedule.batch_size
             positions = self._shuffled(epoch)[batch * size : (batch + 1) * size]
@@ -157,13 +157,16 @@ class Trainer(ABC):
             if self.schedule.augment != "none":
                 x = augmented(x, draws.choices, flip=self.schedule.augment == "shift-flip")
             self.update(x, positions, draws, (step + 1) / steps)
-            if step + 1 == steps and not self.settle(Draws(self.seed, Purpose.SETTLE, 0, self.device)).isfinite().all():
+            if (
+                step + 1 == steps
+                and not self.settle(TrainingDraws(self.seed, Purpose.SETTLE, 0, self.device)).isfinite().all()
+            ):
                 raise self._diverged("the model gives NaN or infinite values")
         self.position += 1
 
     def _shuffled(self, epoch: int) -> Tensor:
         if self._order[0] != epoch:
-            order = Draws(self.seed, Purpose.ORDER, epoch, self.device).choices.permutation(len(self.examples))
+            order = TrainingDraws(self.seed, Purpose.ORDER, epoch, self.device).choices.permutation(len(self.examples))
             self._order = (epoch, torch.from_numpy(order).to(self.device))
         return self._order[1]
 

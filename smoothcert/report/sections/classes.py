@@ -13,11 +13,11 @@ from smoothcert.report.style import GREY
 from smoothcert.results.certificates import Certificates
 from smoothcert.results.wording import given
 
-RowT = TypeVar("RowT", CertifyRow, PredictRow)
+LabelledRowT = TypeVar("LabelledRowT", CertifyRow, PredictRow)
 MOST_BARS = 15
 
 
-def by_class(rows: Iterable[RowT]) -> dict[int, list[RowT]]:
+def by_class(rows: Iterable[LabelledRowT]) -> dict[int, list[LabelledRowT]]:
     """By label; without labels by prediction, and then abstentions are in no class."""
     groups = defaultdict(list)
     for row in rows:

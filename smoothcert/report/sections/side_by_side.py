@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smoothcert.report.curves import thinned
-from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, Shape, Table
+from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, SeriesShape, Table
 from smoothcert.results.smoothing_bounds import ONLY_RADII
 from smoothcert.results.wording import NORMS, capital, counted
 from smoothcert.theory.ceilings import CEILINGS, evaluate
@@ -27,7 +27,7 @@ _TITLE = "Certificate, ceiling and witness"
 
 
 @dataclass(frozen=True)
-class Bracket:
+class InputBounds:
     """One input with a certificate."""
 
     index: int
@@ -38,7 +38,7 @@ class Bracket:
 
 
 def ceiling_series(
-    x: Numbers, certificates: Numbers, ceilings: Mapping[str, Numbers], shape: Shape = "line"
+    x: Numbers, certificates: Numbers, ceilings: Mapping[str, Numbers], shape: SeriesShape = "line"
 ) -> tuple[list[Series], str]:
     """The certificate and each ceiling that applies; and a remark, if a ceiling is hidden under the certificate."""
     series, remark = [Series("proved radius", x, certificates, "certificate", shape)], ""
@@ -53,7 +53,7 @@ def ceiling_series(
 
 
 def side_by_side(
-    brackets: Sequence[Bracket], noise: Noise, norm: str, *, attacked: bool, stepped: bool = False
+    brackets: Sequence[InputBounds], noise: Noise, norm: str, *, attacked: bool, stepped: bool = False
 ) -> Section:
     """`attacked` says that witnesses were searched for, and `stepped` that only some radii were decided."""
     if not brackets:

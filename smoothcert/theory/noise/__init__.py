@@ -7,10 +7,10 @@ from smoothcert.theory.noise.ball import Ball
 from smoothcert.theory.noise.cube import Cube
 from smoothcert.theory.noise.gaussian import Gaussian
 from smoothcert.theory.noise.laplace import Laplace
-from smoothcert.theory.noise.protocol import ORDERS, Noise, Norm, Source, SphericalNoise
+from smoothcert.theory.noise.protocol import ORDERS, Noise, SphericalNoise, VariateSource
 from smoothcert.theory.noise.spherical import Spherical
 
-__all__ = ["ORDERS", "Noise", "Norm", "Source", "SphericalNoise", "check_exponent", "make_noise"]
+__all__ = ["ORDERS", "Noise", "SphericalNoise", "VariateSource", "check_exponent", "make_noise"]
 
 _PLAIN: dict[str, type[Gaussian | Laplace | Cube | Ball]] = {
     "gaussian": Gaussian,

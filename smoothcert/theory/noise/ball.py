@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from smoothcert.theory.noise.family import Family
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 from smoothcert.theory.noise.radial import cosine_within, sample_balls
 
 
@@ -30,7 +30,7 @@ class Ball(Family):
         """The rounding of the norm adds to that of each normal variate."""
         return 4
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         return sample_balls(source, rows, self.dimension, self.longest)
 
     def certificates(self, p: Floats) -> dict[float, Floats]:

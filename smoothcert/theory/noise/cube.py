@@ -10,7 +10,7 @@ from scipy import special
 
 from smoothcert.theory.noise.family import Family
 from smoothcert.theory.noise.numerics import best_argument, quantile_function
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Cube(Family):
     def scale(self) -> float:
         return math.sqrt(3) * self.sigma
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         noise = source.uniform(rows, self.dimension)
         noise *= self.scale
         return noise

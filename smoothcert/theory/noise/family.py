@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from smoothcert.theory.noise.protocol import ORDERS, Floats, Norm
+from smoothcert.theory.noise.protocol import ORDERS, Floats
+from smoothcert.vocabulary import Norm
 
 
 @dataclass(frozen=True)

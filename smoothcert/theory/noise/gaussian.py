@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from smoothcert.theory.noise.gamma_family import GammaFamily
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 from smoothcert.theory.noise.radial import GammaLengths
 
 
@@ -23,7 +23,7 @@ class Gaussian(GammaFamily):
     def _law(self) -> GammaLengths:
         return GammaLengths(self.dimension, 2, self.sigma * math.sqrt(self.dimension))
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         noise = source.normal(rows, self.dimension)
         noise *= self.sigma
         return noise

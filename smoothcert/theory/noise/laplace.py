@@ -10,7 +10,7 @@ from scipy import special
 
 from smoothcert.theory.noise.family import Family
 from smoothcert.theory.noise.numerics import best_argument, quantile_function
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 from smoothcert.theory.noise.radial import LogGamma
 
 
@@ -26,7 +26,7 @@ class Laplace(Family):
     def scale(self) -> float:
         return self.sigma / math.sqrt(2)
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         noise = source.laplace(rows, self.dimension)
         noise *= self.scale
         return noise

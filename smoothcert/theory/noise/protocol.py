@@ -1,12 +1,13 @@
 """What every noise family offers, and the random numbers it is built from."""
 
 import math
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Norm = Literal["l1", "l2", "linf"]
+from smoothcert.vocabulary import Norm
+
 ORDERS: dict[Norm, float] = {"l1": 1.0, "l2": 2.0, "linf": math.inf}
 
 # A float64 NumPy array on the CPU, a torch tensor on a GPU. Families use only what both have:
@@ -15,7 +16,7 @@ Array = Any
 Floats = NDArray[np.float64]
 
 
-class Source(Protocol):
+class VariateSource(Protocol):
     """Fresh standard variates of a given shape, on one device, in float64 and from 53 random bits or more."""
 
     def normal(self, rows: int, columns: int) -> Array: ...
@@ -45,7 +46,7 @@ class Noise(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         """Independent draws, of shape (rows, dimension)."""
 
     def radius(self, p: float, norm: Norm) -> float:

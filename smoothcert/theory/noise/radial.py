@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from smoothcert.theory.noise.numerics import Cases, integrate
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 
 
-def sample_balls(source: Source, rows: int, dimension: int, radius: Array) -> Array:
+def sample_balls(source: VariateSource, rows: int, dimension: int, radius: Array) -> Array:
     """Uniform draws from the ℓ2 ball whose `radius` is a number, or a column with one for each row.
 
     They are the first d coordinates of a direction in d + 2.

@@ -10,7 +10,7 @@ import numpy as np
 from smoothcert.theory.noise.gamma_family import GammaFamily
 from smoothcert.theory.noise.level_sets import radius_function
 from smoothcert.theory.noise.numerics import quantile_function
-from smoothcert.theory.noise.protocol import Array, Floats, Source
+from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 from smoothcert.theory.noise.radial import GammaLengths, LogGamma, cosine_below, sample_balls
 
 
@@ -29,7 +29,7 @@ class Spherical(GammaFamily):
         """A ball's, and that of the gamma variate, which the power 1/k enlarges."""
         return 4 * (1 + 1 / self.exponent)
 
-    def sample(self, source: Source, rows: int) -> Array:
+    def sample(self, source: VariateSource, rows: int) -> Array:
         # A mixture of balls. Their gamma variate has a shape above 1, where Gamma(d/k) would underflow for k >> d.
         law = self._law
         radius = law.unit * (source.gamma(law.shape + 1, rows) / law.shape) ** (1 / self.exponent)

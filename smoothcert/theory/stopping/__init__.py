@@ -3,13 +3,14 @@
 from functools import lru_cache
 from typing import Literal
 
-from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.grid import rounding_allowance
 from smoothcert.theory.stopping.fixed import FixedRule
 from smoothcert.theory.stopping.protocol import Look, Rule, Schedule, Stopped, Verdict
 from smoothcert.theory.stopping.radii import RadiiRule
 from smoothcert.theory.stopping.reach import check_reach, check_request, largest_radius
 from smoothcert.theory.stopping.tolerance import DEFAULT_TOLERANCE, ToleranceRule
+from smoothcert.vocabulary import Norm
 
 __all__ = [
     "DEFAULT_TOLERANCE",

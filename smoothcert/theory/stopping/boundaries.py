@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from smoothcert.theory.noise.protocol import Floats
+
 Counts = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 # A tail of at most _CUT * alpha is cut off four times a look, and sums of positive terms err by under 1e-9 of their
 # size. With at most 300 looks, the share _MARGIN of alpha that is never spent covers both several times over.

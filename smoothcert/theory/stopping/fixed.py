@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from smoothcert.theory.confidence import lower_bound
-from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.noise import Noise
 from smoothcert.theory.stopping.protocol import Look, Schedule, Verdict
+from smoothcert.vocabulary import Norm
 
 
 @dataclass(frozen=True)

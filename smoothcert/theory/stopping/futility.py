@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from smoothcert.theory.stopping.boundaries import Counts, Floats
+from smoothcert.theory.noise.protocol import Floats
+from smoothcert.theory.stopping.boundaries import Counts
 
 _STRIDE = 32
 """Looks are multiples of this, since a round of fewer draws costs more than it saves."""

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.protocol import Floats
 from smoothcert.theory.stopping import boundaries
 from smoothcert.theory.stopping.adaptive import AdaptiveRule, no_claim, plausible_misses
-from smoothcert.theory.stopping.boundaries import Counts, Floats
+from smoothcert.theory.stopping.boundaries import Counts
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
 from smoothcert.theory.stopping.protocol import Look, Schedule, Stopped, Verdict
+from smoothcert.vocabulary import Norm
 
 _EXACT_RATIOS = (1.06, 1.12, 1.25, 1.5)
 _UNION_RATIO = 1.5

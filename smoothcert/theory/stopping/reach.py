@@ -6,8 +6,9 @@ from decimal import ROUND_FLOOR, Context
 
 from smoothcert.errors import InputError
 from smoothcert.theory.confidence import draws_needed, lower_bound
-from smoothcert.theory.noise import Noise, Norm, make_noise
+from smoothcert.theory.noise import Noise, make_noise
 from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.vocabulary import Norm
 
 MOST_DRAWS = 10**8
 

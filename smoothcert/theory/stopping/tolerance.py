@@ -14,11 +14,12 @@ import numpy as np
 from scipy import special
 
 from smoothcert.theory.confidence import lower_bound
-from smoothcert.theory.noise import Noise, Norm
+from smoothcert.theory.noise import Noise
 from smoothcert.theory.stopping.adaptive import AdaptiveRule, no_claim
 from smoothcert.theory.stopping.boundaries import most_misses
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
 from smoothcert.theory.stopping.protocol import Band, Look, Schedule, Verdict
+from smoothcert.vocabulary import Norm
 
 DEFAULT_TOLERANCE = 0.01
 

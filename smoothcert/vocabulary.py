@@ -1,0 +1,8 @@
+"""The names of choices that requests, models and the mathematics all speak of."""
+
+from typing import Literal
+
+Norm = Literal["l1", "l2", "linf"]
+Role = Literal["classifier", "generator", "denoiser"]
+Precision = Literal["float32", "bfloat16", "float16"]
+Layout = Literal["channels_first", "channels_last"]
