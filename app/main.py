@@ -20,14 +20,13 @@ from smoothcert.app.access import Access
 from smoothcert.app.bodies import Bodies
 from smoothcert.app.monitoring import Monitoring, make_registry
 from smoothcert.app.routes import (
+    bounds,
     gate,
-    generator_bounds,
     jobs,
     operations,
     outputs,
     page,
     report,
-    smoothing_bounds,
     uploads,
 )
 from smoothcert.schemas.base import Record, Request
@@ -35,7 +34,7 @@ from smoothcert.schemas.descriptions import describe_fields
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 
-ROUTES = (uploads, jobs, outputs, gate, report, smoothing_bounds, generator_bounds, operations, page)
+ROUTES = (uploads, jobs, outputs, gate, report, bounds, operations, page)
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ import numpy as np
 import smoothcert
 from benchmarks.harness import Table, real, timed
 from smoothcert.models.load import LoadOptions, load_network
-from smoothcert.results.smoothing_bounds import ceilings_at
+from smoothcert.results.bounds import ceilings_at
 from smoothcert.theory.confidence import lower_bound, upper_bound
 from smoothcert.theory.noise import make_noise
 from tests.support.service import running_service

@@ -15,7 +15,7 @@ from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
 from smoothcert.jobs.context import Context, best_device
-from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.kinds import kind_named
 from smoothcert.jobs.local import LocalResources, ProgressCallback, run_locally
 from smoothcert.jobs.opening import Options, opened
 from smoothcert.jobs.predict.schema import PredictResult, PredictRow
@@ -154,6 +154,4 @@ def _outcome(
 
 
 def _parse(request: Mapping[str, Any]) -> JobRequest:
-    if request.get("kind") not in KINDS:
-        raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
-    return parse(KINDS[request["kind"]].request, request)
+    return parse(kind_named(request.get("kind")).request, request)

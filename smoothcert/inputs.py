@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 from pydantic import ConfigDict, Field
 
 from smoothcert.errors import InputError, Reading, UnstatedError
-from smoothcert.jobs.kinds import KINDS
+from smoothcert.jobs.kinds import kind_named
 from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
@@ -164,9 +164,7 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     Upload options among them go to the classifiers (else the generator) and the datasets; but a second
     model is not given the first one's class. `file_options` holds options for one file, by its field.
     """
-    if kind not in KINDS:
-        raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
-    schema, fields = KINDS[kind].request, dict(fields)
+    schema, fields = kind_named(kind).request, dict(fields)
     sources: dict[str, Any] = {}
     own = dict(fields.pop("file_options", None) or {})
     shared = {option: fields.pop(name) for name, option in upload_options(schema).items() if name in fields}

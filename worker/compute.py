@@ -9,7 +9,6 @@ import sys
 import time
 from dataclasses import dataclass, field
 from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -17,6 +16,7 @@ import torch
 from smoothcert.errors import SmoothcertError
 from smoothcert.jobs import runner
 from smoothcert.jobs.context import TURN_SECONDS, Context, best_device
+from smoothcert.jobs.kind import module_of
 from smoothcert.jobs.stages import Plan
 from smoothcert.schemas.base import JobRequest
 from smoothcert.store.facade import Store
@@ -86,7 +86,7 @@ class Compute:
         return owner, self._store.jobs.request(owner, id)
 
     def _read_plan(self, id: str) -> Plan:
-        plan: Plan = runner.kind_of(self._job(id)[1]).plan_type.model_validate_json(self._field(id, "plan"))
+        plan: Plan = runner.stages_of(self._job(id)[1]).plan_type.model_validate_json(self._field(id, "plan"))
         return plan
 
     def carry_out(self, order: Order) -> Reply:
@@ -163,7 +163,7 @@ def main() -> None:
     for number in (HURRY, signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(compute.hurry, "raised", True))
     for kind in ("certify", "predict"):
-        import_module(f"smoothcert.jobs.{kind}.run")
+        module_of(kind, "run")
     gc.freeze()  # Or each full collection would walk all of torch, for a tenth of a second.
     answer_orders(compute.hello(), compute.carry_out)
 

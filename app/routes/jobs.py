@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi.openapi.models import Example
 from fastapi.sse import EventSourceResponse
 
 from smoothcert import demo
 from smoothcert.app.dependencies import ChangesDep, JobDep, Owner, PageQuery, StoreDep, WaitSeconds
-from smoothcert.app.examples import JOB_EXAMPLES
 from smoothcert.jobs.certify.schema import CertifyRequest
-from smoothcert.jobs.kinds import AnyRequest
+from smoothcert.jobs.kinds import KINDS, AnyRequest
 from smoothcert.jobs.status import Job, JobSummary, Page
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions, UploadT
 from smoothcert.store.failures import EXPECTED
@@ -25,6 +25,11 @@ IdempotencyKey = Annotated[
     str | None,
     Header(max_length=256, description="For a day, the same key gives the same job again, so a retry is safe."),
 ]
+JOB_EXAMPLES = {
+    summary: Example(summary=summary, value={"kind": name, **fields})
+    for name, kind in KINDS.items()
+    for summary, fields in kind.examples.items()
+}
 
 
 @router.post("/v1/jobs", status_code=202)

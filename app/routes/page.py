@@ -1,5 +1,6 @@
 """The web page: static files that call the API."""
 
+import json
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -9,6 +10,7 @@ from redis import RedisError
 
 from smoothcert.app.dependencies import StoreDep
 from smoothcert.errors import NotFoundError
+from smoothcert.jobs.kinds import KINDS
 from smoothcert.report.html_file import style_hash, style_sheet
 
 router = APIRouter(include_in_schema=False)
@@ -19,7 +21,16 @@ _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript",
 def _files() -> dict[str, str]:
     static = files("smoothcert.app").joinpath("static").iterdir()
     own = {file.name: file.read_text(encoding="utf-8") for file in static if _form(file.name) in _MEDIA_TYPES}
-    return own | {"report.css": style_sheet()}
+    return own | {"report.css": style_sheet(), "kinds.js": _kinds_script()}
+
+
+def _kinds_script() -> str:
+    """What the page needs to know of each job kind, beyond its schema."""
+    words = {
+        name: {"title": kind.title, "purpose": kind.purpose, "firstFields": kind.first_fields}
+        for name, kind in KINDS.items()
+    }
+    return f"export const KINDS = {json.dumps(words)};\n"
 
 
 def _form(name: str) -> str:

@@ -4,7 +4,8 @@ import { at, call, list, openApi } from "./api.js";
 import { action, h, put } from "./dom.js";
 import { Field, bare, laidOut, showFaults, values } from "./fields.js";
 import { allUploads, uploadDialog } from "./files.js";
-import { KINDS, kindName, summary } from "./words.js";
+import { KINDS } from "./kinds.js";
+import { kindName, summary } from "./words.js";
 
 const ROLES = {
   model: "classifier",
@@ -58,7 +59,7 @@ export async function newJobView(main, signal, kind = "certify", query) {
   const requests = api.paths["/v1/jobs"].post.requestBody.content["application/json"].schema.discriminator.mapping;
   if (!Object.hasOwn(requests, kind)) throw new Error(`There is no job kind ${kind}.`);
   const request = bare({ $ref: requests[kind] }, api);
-  const first = KINDS[kind]?.[2].split(" ") ?? request.required;
+  const first = KINDS[kind].firstFields.length ? KINDS[kind].firstFields : request.required;
 
   const fields = Object.entries(request.properties).flatMap(([name, property]) => {
     const [schema, required] = [bare(property, api), request.required?.includes(name)];
@@ -90,7 +91,7 @@ export async function newJobView(main, signal, kind = "certify", query) {
     h("h1", {}, "New job"),
     h("div", { class: "split" },
       h("nav", { class: "kinds", "aria-label": "Job kinds" }, Object.keys(requests).map((one) =>
-        h("a", { href: `#/new/${one}`, "aria-current": one === kind && "page" }, h("b", {}, kindName(one)), h("span", {}, KINDS[one]?.[1])))),
+        h("a", { href: `#/new/${one}`, "aria-current": one === kind && "page" }, h("b", {}, kindName(one)), h("span", {}, KINDS[one].purpose)))),
       h("form", { class: "card", onsubmit: action(start, (error) => showFaults(fields, general, error)) },
         h("h2", {}, kindName(kind)),
         h("p", { class: "muted" }, request.description),

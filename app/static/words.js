@@ -1,19 +1,9 @@
 // What the page calls things.
 
 import { h } from "./dom.js";
+import { KINDS } from "./kinds.js"; // Written by the service, from its list of job kinds.
 
-/** For each job kind: its name, what it answers, and the fields that its form opens with. */
-export const KINDS = {
-  certify: ["Certify", "A proven radius for each input", "model dataset sigma radii n select.count"],
-  predict: ["Predict", "The smoothed class of each input", "model dataset sigma n select.count"],
-  sweep: ["Sweep σ", "The best σ for each radius", "model dataset sigmas radii n select.count"],
-  smoothing_bound: ["Ceilings", "Why the radii are no larger", "model dataset sigma n select.count"],
-  attack: ["Attack", "Perturbations that change the class", "model dataset generator sigma norm select.count"],
-  modulus: ["Modulus", "How far a generator's image can move", "generator latent_radii samples"],
-  generator_bound: ["Generator limit", "How robust any classifier could be", "generator model classes samples"],
-  train: ["Train", "A model for noise, or a generator", "dataset architecture sigma epochs name"],
-};
-export const kindName = (kind) => KINDS[kind]?.[0] ?? kind;
+export const kindName = (kind) => KINDS[kind]?.title ?? kind;
 
 const LABELS = {
   sigma: "Noise level σ",

@@ -27,7 +27,7 @@ def smoothing(as_json: bool, service: "Client | None", **values: Any) -> None:
     if service:
         show(service.smoothing_bounds(**given_fields(values)), as_json, hidden=["query"])
         return
-    from smoothcert.results.smoothing_bounds import answer
+    from smoothcert.results.bounds import answer
 
     show(answer(parse(SmoothingQuery, given_fields(values))), as_json, hidden=["query"])
 
@@ -39,6 +39,6 @@ def generator(as_json: bool, service: "Client | None", **values: Any) -> None:
     if service:
         show(service.generator_bounds(**given_fields(values)), as_json)
         return
-    from smoothcert.results.generator_bounds import generator_bounds
+    from smoothcert.results.bounds import generator_bounds
 
     show(generator_bounds(parse(GeneratorQuery, given_fields(values))), as_json)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.votes import Span, Voter
+from smoothcert.theory.smoothing import choose_class
 from smoothcert.theory.stopping import Look, Rule, Verdict
 
 
@@ -61,7 +62,7 @@ class Certifying(NamedTuple):
             tally.wanted = self.rule.selection_draws(tally.counts, tally.label)
             if tally.wanted > tally.taken:
                 return
-            tally.candidate, tally.wanted = int(np.argmax(tally.counts)), 0
+            tally.candidate, tally.wanted = choose_class(tally.counts), 0
         else:
             tally.looks.append((tally.draws, tally.votes))
         if not isinstance(decision := self._decide(tally), Verdict):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smoothcert.engine.held import AUDIT_EVERY, Auditor, HeldDraws
+from smoothcert.engine.audit import AUDIT_EVERY, Auditor, HeldDraws
 from smoothcert.engine.streams import Streams
 from smoothcert.engine.threads import run_on_threads
 from smoothcert.errors import InputError

@@ -1,59 +1,42 @@
-"""The schemas of every job kind, by name and as unions."""
+"""The list of job kinds. A new one is a folder (see `kind`) and a line here."""
 
-from typing import Annotated, NamedTuple
+import operator
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from smoothcert.jobs.attack.schema import AttackRequest, AttackResult, AttackRow
-from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow
-from smoothcert.jobs.generator_bound.schema import GeneratorBoundRequest, GeneratorBoundResult, GeneratorBoundRow
-from smoothcert.jobs.modulus.schema import ModulusRequest, ModulusResult, ModulusRow
-from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, PredictRow
-from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRequest, SmoothingBoundResult, SmoothingBoundRow
-from smoothcert.jobs.sweep.schema import SweepRequest, SweepResult, SweepRow
-from smoothcert.jobs.train.schema import TrainRequest, TrainResult, TrainRow
+from smoothcert.errors import InputError
+from smoothcert.jobs.kind import Kind, module_of
 from smoothcert.schemas.base import JobRequest, Result, Row
 from smoothcert.schemas.preflight import DryRunResult
 
+_NAMES = (
+    "certify",
+    "predict",
+    "smoothing_bound",
+    "sweep",
+    "modulus",
+    "generator_bound",
+    "attack",
+    "train",
+)
+KINDS: dict[str, Kind] = {name: module_of(name, "schema").KIND for name in _NAMES}
 
-class KindSchemas(NamedTuple):
-    request: type[JobRequest]
-    row: type[Row]
-    result: type[Result]
+
+def kind_named(name: Any) -> Kind:
+    """Raises InputError for what names no kind."""
+    if not isinstance(name, str) or name not in KINDS:
+        raise InputError(f"kind must be one of {', '.join(KINDS)}.", field="kind")
+    return KINDS[name]
 
 
-KINDS = {
-    "certify": KindSchemas(CertifyRequest, CertifyRow, CertifyResult),
-    "predict": KindSchemas(PredictRequest, PredictRow, PredictResult),
-    "smoothing_bound": KindSchemas(SmoothingBoundRequest, SmoothingBoundRow, SmoothingBoundResult),
-    "sweep": KindSchemas(SweepRequest, SweepRow, SweepResult),
-    "modulus": KindSchemas(ModulusRequest, ModulusRow, ModulusResult),
-    "generator_bound": KindSchemas(GeneratorBoundRequest, GeneratorBoundRow, GeneratorBoundResult),
-    "attack": KindSchemas(AttackRequest, AttackRow, AttackResult),
-    "train": KindSchemas(TrainRequest, TrainRow, TrainResult),
-}
-
-AnyRequest = Annotated[
-    CertifyRequest
-    | PredictRequest
-    | SmoothingBoundRequest
-    | SweepRequest
-    | ModulusRequest
-    | GeneratorBoundRequest
-    | AttackRequest
-    | TrainRequest,
-    Field(discriminator="kind"),
-]
-AnyResult = Annotated[
-    CertifyResult
-    | PredictResult
-    | SmoothingBoundResult
-    | SweepResult
-    | ModulusResult
-    | GeneratorBoundResult
-    | AttackResult
-    | TrainResult
-    | DryRunResult,
-    Field(discriminator="kind"),
-]
-AnyRow = CertifyRow | PredictRow | SmoothingBoundRow | SweepRow | ModulusRow | GeneratorBoundRow | AttackRow | TrainRow
+if TYPE_CHECKING:  # A type checker cannot follow a union that is made from a list.
+    AnyRequest = JobRequest
+    AnyResult = Result
+    AnyRow = Row
+else:
+    _BY_KIND = Field(discriminator="kind")
+    AnyRequest = Annotated[reduce(operator.or_, (kind.request for kind in KINDS.values())), _BY_KIND]
+    AnyResult = Annotated[reduce(operator.or_, (kind.result for kind in KINDS.values())) | DryRunResult, _BY_KIND]
+    AnyRow = reduce(operator.or_, (kind.row for kind in KINDS.values()))

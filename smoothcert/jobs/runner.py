@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from smoothcert import __version__
 from smoothcert.jobs.context import Context, device_name
 from smoothcert.jobs.functions import planned_functions, source_of
+from smoothcert.jobs.kind import module_of
 from smoothcert.jobs.preflight.normalizers import check_normalizers
 from smoothcert.jobs.preflight.stated import require_stated
 from smoothcert.jobs.stages import Plan, Stages, Step
@@ -19,9 +19,9 @@ from smoothcert.schemas.base import JobRequest, Provenance, Result, Row
 from smoothcert.schemas.preflight import DryRunResult
 
 
-def kind_of(request: JobRequest) -> Stages[Any, Any, Any]:
-    kind: Stages[Any, Any, Any] = import_module(f"smoothcert.jobs.{request.kind}.run").KIND
-    return kind
+def stages_of(request: JobRequest) -> Stages[Any, Any, Any]:
+    stages: Stages[Any, Any, Any] = module_of(request.kind, "run").STAGES
+    return stages
 
 
 def plan_job(request: JobRequest, context: Context) -> Plan:
@@ -31,7 +31,7 @@ def plan_job(request: JobRequest, context: Context) -> Plan:
     inputs = max(map(len, datasets), default=0)
     context.limits.enforce("job_draws", request.most_draws(inputs), "The number of draws in this job")
     require_stated(request, context)
-    plan: Plan = kind_of(request).plan(request, context)
+    plan: Plan = stages_of(request).plan(request, context)
     notes = [*check_normalizers(request, context), *plan.notes]
     functions = planned_functions(request, plan, context) if plan.functions is None else plan.functions
     plan = plan.model_copy(update={"notes": notes, "functions": functions})
@@ -39,7 +39,7 @@ def plan_job(request: JobRequest, context: Context) -> Plan:
 
 
 def run_turn(request: JobRequest, plan: Plan, task: int, state: Any, context: Context) -> Step[Row]:
-    return kind_of(request).run(request, plan, task, state, context)
+    return stages_of(request).run(request, plan, task, state, context)
 
 
 def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context: Context) -> Result:
@@ -47,7 +47,7 @@ def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context:
     if request.dry_run:
         result = DryRunResult(preflight=plan.preflight, estimated_seconds=plan.estimated_seconds)
     else:
-        result = kind_of(request).summarise(request, plan, rows, context)
+        result = stages_of(request).summarise(request, plan, rows, context)
     provenance = Provenance(
         request=request.model_dump(mode="json", exclude={"inputs"}),
         files={cited.field: source_of(cited, context) for cited in request.file_refs() if cited.role != "job"},

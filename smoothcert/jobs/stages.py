@@ -1,4 +1,4 @@
-"""What a job kind is: three plain functions, driven from the queue or in a loop."""
+"""How a job runs: three plain functions, driven from the queue or in a loop."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from smoothcert.jobs.context import Context
-from smoothcert.schemas.base import JobRequest, Record, Result, RowT
+from smoothcert.schemas.base import Record, RequestT, Result, RowT
 from smoothcert.schemas.function import Function
 from smoothcert.schemas.preflight import Engine, Preflight
 
@@ -29,7 +29,6 @@ class Plan(Record):
     notes: list[str] = []
 
 
-RequestT = TypeVar("RequestT", bound=JobRequest)
 PlanT = TypeVar("PlanT", bound=Plan)
 
 

@@ -3,29 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from smoothcert.errors import InputError
-from smoothcert.jobs.attack.report import attack_report
-from smoothcert.jobs.attack.schema import AttackResult
-from smoothcert.jobs.certify.report import WitnessDistances, certify_report
-from smoothcert.jobs.generator_bound.report import generator_bound_report, modulus_report
-from smoothcert.jobs.predict.report import predict_report
-from smoothcert.jobs.smoothing_bound.report import with_ceilings
-from smoothcert.jobs.sweep.report import sweep_report
-from smoothcert.jobs.train.report import train_report
+from smoothcert.jobs.kind import module_of
 from smoothcert.report.curves import Curve
 from smoothcert.report.document import Facts, Figure, Report, Section, Table
 from smoothcert.report.sections.comparison import comparison_report
 from smoothcert.report.sections.provenance import dry_run_report, provenance_section
 from smoothcert.report.sources import JobSource
-from smoothcert.results.certificates import Certificates, certificates_in
+from smoothcert.results.certificates import certificates_in
 from smoothcert.results.function import function_facts
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.wording import counted, given
+from smoothcert.schemas.preflight import DryRunResult
 from smoothcert.schemas.report import MOST_SOURCES, Log
 
-_SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
 _NO_GRID = "Robustness of a model built to abuse floating-point rounding, in a result of the first release."
 
 
@@ -43,12 +35,12 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
         raise InputError(f"{' '.join(empty)} There is nothing to report.")
     kept = _told_apart(kept)
     jobs = [one for one in kept if isinstance(one, JobSource)]
-    certified = [one for one in jobs if _certificates(one)]
+    certified = [one for one in jobs if one.certificates()]
     if len(jobs) == len(kept) and len(certified) <= 1:
-        head, *others = sorted(jobs, key=lambda one: (not _certificates(one), one.job.result.kind == "attack"))
+        head, *others = sorted(jobs, key=lambda one: (not one.certificates(), one.job.result.kind == "attack"))
         report = _alone(head, radii, others)
     else:
-        others = [one for one in jobs if not _certificates(one)]
+        others = [one for one in jobs if not one.certificates()]
         report = comparison_report(_curves(kept), radii, [one.job for one in certified])
         report = replace(
             report,
@@ -66,70 +58,20 @@ def build(sources: Sequence[SavedJob | JobSource | Log], radii: Sequence[float] 
     return replace(report, notes=[*empty, *report.notes])
 
 
-def _certificates(source: JobSource) -> list[Certificates]:
-    levels = certificates_in(source.job)
-    for found in levels:
-        if not found.rows or len(found.rows) != found.figures.inputs:
-            raise InputError(f"This result is about {found.figures.inputs:,} inputs, but has {len(found.rows):,} rows.")
-    return levels
-
-
 def _alone(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
-    request: Any = source.job.request
-    rows: Any = source.job.rows
-    result = source.job.result
-    if not rows and result.kind != "dry_run":
-        raise InputError(f"This {result.kind} result has no rows. Save it again with --save.")
-    match result.kind:
-        case "certify" | "smoothing_bound":
-            (found,) = _certificates(source)
-            report = certify_report(source, found, radii, _witnesses(source, found, beside))
-            report = with_ceilings(report, result, rows) if result.kind == "smoothing_bound" else report
-        case "sweep":
-            report = sweep_report(source, result, _certificates(source), radii)
-        case "predict":
-            report = predict_report(source, request, result, rows)
-        case "attack":
-            report = attack_report(source, request, result, rows)
-        case "modulus":
-            report = modulus_report(source, result)
-        case "generator_bound":
-            report = generator_bound_report(source, result, request.quantile, _generated_attack(source, beside))
-        case "train":
-            report = train_report(source, result, rows)
-        case "dry_run":
-            report = dry_run_report(source, result)
+    kind, result = source.job.request.kind, source.job.result
+    if isinstance(result, DryRunResult):
+        report = dry_run_report(source, result)
+    elif not source.job.rows:
+        raise InputError(f"This {kind} result has no rows. Save it again with --save.")
+    else:
+        report = module_of(kind, "report").report(source, radii, beside)
     sections = [*report.sections, provenance_section(source)]
     return replace(report, functions=[_function(source, "Function")], notes=result.notes, sections=sections)
 
 
 def _function(source: JobSource, title: str) -> Facts:
     return Facts(title, function_facts(source.job.result.functions))
-
-
-def _attacks(source: JobSource, beside: Sequence[JobSource], target: str, *files: str) -> list[JobSource]:
-    """The attacks on this target that read the same files."""
-    return [
-        other
-        for other in beside
-        if isinstance(other.job.result, AttackResult)
-        and other.job.result.target == target
-        and other.same_files(source, *files)
-    ]
-
-
-def _witnesses(source: JobSource, found: Certificates, beside: Sequence[JobSource]) -> WitnessDistances | None:
-    for attack in _attacks(source, beside, "smoothed", "model", "dataset", "denoiser"):
-        if all(getattr(attack.job.request, name) == getattr(found.request, name) for name in _SMOOTHED):
-            rows: Any = attack.job.rows
-            distances = [getattr(row.witnesses["unconstrained"], "distance", None) for row in rows]
-            return {row.index: (row.prediction, distance) for row, distance in zip(rows, distances, strict=True)}
-    return None
-
-
-def _generated_attack(source: JobSource, beside: Sequence[JobSource]) -> AttackResult | None:
-    results: list[Any] = [one.job.result for one in _attacks(source, beside, "classifier", "model", "generator")]
-    return next((result for result in results if result.norm == source.provenance.request["norm"]), None)
 
 
 def _name(source: JobSource, level: int | None = None) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from smoothcert.jobs.certify.schema import counts_as_certified
 from smoothcert.report.document import Axis, Figure, Series, SeriesShape
 from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates
@@ -38,7 +39,7 @@ class Curve:
     @classmethod
     def of_job(cls, name: str, found: Certificates) -> "Curve":
         request = found.request
-        kept = [row.radius for row in found.rows if row.prediction is not None and row.label in (None, row.prediction)]
+        kept = [row.radius for row in found.rows if counts_as_certified(row.label, row.prediction)]
         return cls(
             name=name,
             inputs=len(found.rows),
@@ -55,7 +56,9 @@ class Curve:
     @classmethod
     def of_log(cls, log: Log) -> "Curve":
         rows = zip(log.labels or log.predictions, log.predictions, log.radii, strict=True)
-        kept = [radius for label, prediction, radius in rows if prediction is not None and prediction == label]
+        kept = [
+            radius for label, prediction, radius in rows if label is not None and counts_as_certified(label, prediction)
+        ]
         abstained = log.predictions.count(None)
         return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, max(log.radii))
 

@@ -22,7 +22,7 @@ def causes(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]) 
     reach = _Reach(request, dimension)
 
     def cause(row: CertifyRow) -> Cause:
-        if row.label not in (None, row.candidate):
+        if row.wrong:
             return "model"
         if row.prediction is not None and request.radii and row.radius >= max(request.radii):
             return "radii"
@@ -92,7 +92,7 @@ class _Reach:
                 return "the request. They reached the largest radius that was asked for, and may reach more."
 
     def _model_words(self, rows: Sequence[CertifyRow]) -> str:
-        shares = [_share(row) for row in rows if row.label in (None, row.candidate)]
+        shares = [_share(row) for row in rows if not row.wrong]
         findings, draws = [], ""
         if len(shares) < len(rows):
             findings.append(f"picks the wrong class for {len(rows) - len(shares):,}")

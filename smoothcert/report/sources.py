@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from smoothcert.report.document import Picture, ReadFile
+from smoothcert.results.certificates import Certificates, certificates_in
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import Provenance, Source
+from smoothcert.schemas.base import Provenance, RequestT, ResultT, RowT, Source
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MOST_PICTURES, _PICTURE_BYTES = 24, 1_000_000
@@ -21,6 +23,21 @@ class JobSource:
     name: str | None = None
     """What to call it beside others. By default, after its model and σ."""
     read: ReadFile = _no_file
+
+    # These three give a kind's report the job under that kind's own types.
+
+    def request(self, schema: type[RequestT]) -> RequestT:
+        return cast(RequestT, self.job.request)
+
+    def result(self, schema: type[ResultT]) -> ResultT:
+        return cast(ResultT, self.job.result)
+
+    def rows(self, schema: type[RowT]) -> Sequence[RowT]:
+        return cast("Sequence[RowT]", self.job.rows)
+
+    def certificates(self) -> list[Certificates]:
+        """One for each σ, with every row present; none for a job that certifies nothing."""
+        return [found.whole() for found in certificates_in(self.job)]
 
     @property
     def provenance(self) -> Provenance:

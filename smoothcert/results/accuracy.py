@@ -5,8 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from smoothcert.jobs.certify.schema import AccuracyPoint, Certification, CertifyOptions, CertifyRow
-from smoothcert.schemas.stopping import StoppingSchedule
+from smoothcert.jobs.certify.schema import (
+    AccuracyPoint,
+    Certification,
+    CertifyOptions,
+    CertifyRow,
+    StoppingSchedule,
+    counts_as_certified,
+)
 from smoothcert.theory.confidence import accuracy_lower_bound
 from smoothcert.theory.stopping import largest_radius
 
@@ -40,14 +46,15 @@ def certification(
     dimension: int,
     rows: Sequence[CertifyRow],
     radii: Sequence[float] | None = None,
-    allowance: float | None = None,
+    stopping: StoppingSchedule | None = None,
 ) -> Certification:
     """The table is at `radii`; else at 0 and the request's radii; else at round radii that n can reach.
 
-    `allowance` is for rows that an earlier job drew: give the one that it recorded.
+    `stopping` is the schedule that the rows were drawn under, if it is not that of the request's rule today.
     """
+    stopping = stopping or StoppingSchedule.of(options.rule_at(sigma, dimension))
     noise = options.noise_at(sigma, dimension)
-    largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=allowance)
+    largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=stopping.allowance)
     radii = radii or (sorted({0.0, *options.radii}) if options.radii else table_radii(largest))
     labelled = rows[0].label is not None
     abstained = sum(row.abstained for row in rows)
@@ -56,11 +63,12 @@ def certification(
         inputs=len(rows),
         dimension=dimension,
         certified_accuracy=accuracy_points(rows, radii, options) if labelled else None,
-        average_radius=math.fsum(row.radius for row in rows if row.label in (None, row.prediction)) / len(rows),
+        average_radius=math.fsum(row.radius for row in rows if counts_as_certified(row.label, row.prediction))
+        / len(rows),
         abstained=abstained,
-        misclassified=sum(not row.abstained and row.label not in (None, row.candidate) for row in rows),
+        misclassified=sum(not row.abstained and row.wrong for row in rows),
         draws=draws,
         draws_saved=len(rows) * (options.n0 + options.n) - draws,
         largest_radius=largest,
-        stopping=StoppingSchedule.of(options.rule_at(sigma, dimension, allowance)),
+        stopping=stopping,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import Certification, CertifyRequest, CertifyResult, CertifyRow
@@ -20,6 +20,12 @@ class Certificates:
     figures: Certification
     preflight: Preflight
     rows: Sequence[CertifyRow]
+
+    def whole(self) -> Self:
+        """Raises InputError unless every row is present."""
+        if not self.rows or len(self.rows) != self.figures.inputs:
+            raise InputError(f"This result is about {self.figures.inputs:,} inputs, but has {len(self.rows):,} rows.")
+        return self
 
     @property
     def labelled(self) -> bool:
@@ -67,6 +73,4 @@ def only_certificates(job: SavedJob) -> Certificates:
     """Those of a job that certifies one smoothed classifier, with every row present."""
     require_one_classifier(job.result.kind)
     (found,) = certificates_in(job)
-    if not found.rows or len(found.rows) != found.figures.inputs:
-        raise InputError(f"This result is about {found.figures.inputs:,} inputs, but has {len(found.rows):,} rows.")
-    return found
+    return found.whole()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from smoothcert.errors import InputError
-from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRow, counts_as_certified
 from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates, only_certificates
 from smoothcert.results.saved import SavedJob
@@ -104,7 +104,9 @@ def _accuracy(pairs: Pairs, radii: Sequence[float], confidence: float) -> list[A
 
 
 def _average_radius(pairs: Pairs, confidence: float) -> Difference:
-    radii = np.array([[row.radius if row.label in (None, row.prediction) else 0 for row in pair] for pair in pairs])
+    radii = np.array(
+        [[row.radius if counts_as_certified(row.label, row.prediction) else 0 for row in pair] for pair in pairs]
+    )
     first, second = radii.mean(axis=0)
     low, high = mean_difference(radii[:, 1] - radii[:, 0], confidence=confidence) or (None, None)
     return Difference(first=first, second=second, difference=second - first, low=low, high=high)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from smoothcert.errors import ConflictError, InputError
-from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRow, counts_as_certified
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.jobs.predict.schema import PredictRow
 from smoothcert.jobs.sweep.schema import SweepResult, SweepRow
@@ -52,5 +52,8 @@ def _line(row: Row, draws_per_second: float) -> str:
     if isinstance(row, CertifyRow):
         cells.append(float(_ROUND_DOWN.create_decimal(repr(row.radius))))
         draws += row.selection_draws
-    cells += [int(row.prediction is not None and row.prediction == row.label), f"{draws / draws_per_second:.4g}"]
+    cells += [
+        int(row.label is not None and counts_as_certified(row.label, row.prediction)),
+        f"{draws / draws_per_second:.4g}",
+    ]
     return "\t".join(map(str, cells)) + "\n"

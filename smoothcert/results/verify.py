@@ -15,17 +15,16 @@ from smoothcert.results.certificates import Certificates, certificates_in
 from smoothcert.results.hashes import path_hash
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.gate import Verification
-from smoothcert.theory.confidence import lead_p_value
 from smoothcert.theory.noise.grid import rounding_allowance
-from smoothcert.theory.stopping import Look, Rule, Verdict
+from smoothcert.theory.smoothing import predict
+from smoothcert.theory.stopping import Look
+from smoothcert.theory.stopping.claims import ROUNDING, Claims
 
 _PROBLEMS_SHOWN = 20
-_ROUNDING = 1e-9
-"""The relative difference that another machine's special functions can explain."""
 
 
 def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
-    """Replay each row's last look through the stopping rule, rebuild the summary, and hash `files`.
+    """Check that the recorded schedule spends at most alpha and gives each row, rebuild the summary, and hash `files`.
 
     Raises InputError if there is nothing to check.
     """
@@ -91,14 +90,31 @@ def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:
     yield from _selection_problems([row.index for row in rows], request)
     if len({row.label is None for row in rows}) > 1:
         yield "Some rows have a label and others have none."
-    allowance = rounding_allowance(request.noise_at(request.sigma, figures.dimension)) if on_grid else 0.0
-    rule = request.rule_at(request.sigma, figures.dimension, allowance)
+    claims = figures.stopping.claims(request, request.noise_at(request.sigma, figures.dimension))
+    if faults := [*_schedule_problems(found, claims, on_grid)]:
+        yield from faults
+        return
     for row in rows:
-        yield from (f"Row {row.index}: {problem}" for problem in _row_problems(row, rule, request))
+        yield from (f"Row {row.index}: {problem}" for problem in _row_problems(row, claims, request))
 
     table = [point.radius for point in figures.certified_accuracy or ()]
-    rebuilt = certification(request, request.sigma, figures.dimension, rows, table, allowance)
+    rebuilt = certification(request, request.sigma, figures.dimension, rows, table, figures.stopping)
     yield from _differences(figures.model_dump(), rebuilt.model_dump(), "the rows and the request give")
+
+
+def _schedule_problems(found: Certificates, claims: Claims, on_grid: bool) -> Iterator[str]:
+    request, schedule, step = found.request, claims.schedule, cast("CertifyResult", found.figures).engine.grid_step
+    least = rounding_allowance(claims.noise, step) if on_grid else 0.0
+    if not least * (1 - ROUNDING) <= schedule.allowance < 0.5:
+        yield f"stopping.allowance is {schedule.allowance}, but this noise and its grid need {least}."
+        return
+    adaptive = request.stopping == "adaptive"
+    asked = request.n, tuple(found.decided or ()) if adaptive else (), adaptive and not request.radii, adaptive
+    last = max(schedule.looks, default=0)
+    if asked != (last, schedule.radii or (), bool(schedule.bands), schedule.wrong_class_draws is not None):
+        yield "The stopping schedule is not one for the request's n, radii and kind of stopping."
+    else:
+        yield from (f"The stopping schedule does not keep alpha: {fault}." for fault in claims.faults())
 
 
 def _selection_problems(indices: Sequence[int], request: CertifyRequest | PredictRequest) -> Iterator[str]:
@@ -112,19 +128,17 @@ def _selection_problems(indices: Sequence[int], request: CertifyRequest | Predic
         yield f"There are {len(indices):,} rows, but the request selects at most {select.count:,} inputs."
 
 
-def _row_problems(row: CertifyRow, rule: Rule, request: CertifyRequest) -> Iterator[str]:
-    if not 0 <= row.votes <= row.draws:
+def _row_problems(row: CertifyRow, claims: Claims, request: CertifyRequest) -> Iterator[str]:
+    if not 0 <= row.votes <= row.draws <= request.n:
         yield f"{row.votes} votes in {row.draws} draws is impossible."
         return
     if isinstance(row, SweepRow) and row.sigma != request.sigma:
         yield f"sigma is {row.sigma}."
-    if not request.n0 <= row.selection_draws <= rule.most_draws - request.n:
+    if row.selection_draws < request.n0 or (request.stopping == "fixed" and row.selection_draws != request.n0):
         yield f"the class cannot have been chosen from {row.selection_draws} draws."
     try:
-        verdict = rule.at(Look(row.draws, row.votes), wrong=row.label not in (None, row.candidate))
+        verdict = claims.at(Look(row.draws, row.votes), wrong=row.wrong)
     except KeyError:
-        verdict = None
-    if not isinstance(verdict, Verdict):
         yield f"the stopping rule does not stop at {row.votes} votes in {row.draws} draws."
         return
     due = {
@@ -149,8 +163,8 @@ def _prediction_problems(job: SavedJob, request: PredictRequest) -> Iterator[str
         if row.draws != request.n or not 0 <= row.runner_up_votes <= min(row.votes, row.draws - row.votes):
             yield f"Row {row.index}: its counts are impossible for n = {request.n}."
             continue
-        p_value = lead_p_value(top=row.votes, runner_up=row.runner_up_votes)
-        due = {"p_value": p_value} | ({"prediction": None} if p_value > request.alpha else {})
+        top, p_value = predict([row.votes, row.runner_up_votes], alpha=request.alpha)
+        due = {"p_value": p_value} | ({"prediction": None} if top is None else {})
         yield from (f"Row {row.index}: {problem}" for problem in _differences(vars(row), due, "its counts give"))
     labelled = rows and rows[0].label is not None
     summary = {
@@ -173,7 +187,7 @@ def _differences(stated: Any, due: Any, source: str, name: str = "") -> Iterator
         for position, (one, value) in enumerate(zip(stated, due, strict=False)):
             yield from _differences(one, value, source, f"{name}[{position}]")
     elif isinstance(due, float) and isinstance(stated, float):
-        if not math.isclose(stated, due, rel_tol=_ROUNDING, abs_tol=1e-300):
+        if not math.isclose(stated, due, rel_tol=ROUNDING, abs_tol=1e-300):
             yield f"{name} is {stated}, but {source} {due}."
     elif stated != due:
         yield f"{name} is {stated!r}, but {source} {due!r}."

@@ -152,3 +152,4 @@ class Row(Record):
 
 ResultT = TypeVar("ResultT", bound=Result, covariant=True)
 RowT = TypeVar("RowT", bound=Row)
+RequestT = TypeVar("RequestT", bound=JobRequest)

@@ -37,7 +37,7 @@ def parse_cursor(cursor: str) -> int:
 
 class RedisRecords:
     def __init__(self, settings: Settings, *, retry_forever: bool = False) -> None:
-        """With `retry_forever`, a call waits until Redis is back. Otherwise it gives up within a second of a refusal."""
+        """With `retry_forever`, a call waits until Redis is back. Otherwise it gives up within a second."""
         self.redis: Any = redis.Redis.from_url(
             settings.redis_url,
             retry=Retry(ConstantBackoff(0.2), -1 if retry_forever else 2),

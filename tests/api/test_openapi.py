@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from smoothcert.app.examples import JOB_EXAMPLES
+from smoothcert.app.routes.jobs import JOB_EXAMPLES
 from smoothcert.jobs.certify.schema import CertifyRow
 from smoothcert.jobs.kinds import KINDS
 from tests.support.halfplane import assert_certified, data_bytes, model_bytes

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from smoothcert.errors import InputError
-from smoothcert.results.smoothing_bounds import answer, ceilings_at
+from smoothcert.results.bounds import answer, ceilings_at
 from smoothcert.schemas.smoothing_query import SmoothingQuery
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import check_request

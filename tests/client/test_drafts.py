@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from smoothcert.app.examples import JOB_EXAMPLES
+from smoothcert.app.routes.jobs import JOB_EXAMPLES
 from smoothcert.errors import InputError
 from smoothcert.inputs import draft, local_path
 from smoothcert.jobs.kinds import KINDS

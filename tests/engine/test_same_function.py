@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import smoothcert
+from smoothcert.engine.audit import AUDIT_EVERY
 from smoothcert.engine.engine import EnginePlan, VotingEngine
-from smoothcert.engine.held import AUDIT_EVERY
 from smoothcert.engine.rewrites import kernels
 from smoothcert.engine.rewrites.graphs import traces_truly
 from smoothcert.engine.streams import Phase, Streams

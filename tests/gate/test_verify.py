@@ -12,6 +12,8 @@ import smoothcert
 from smoothcert.errors import InputError
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify import verify
+from smoothcert.theory import stopping
+from smoothcert.theory.stopping import futility, tolerance
 from tests.support.certified import inputs, linear, saved
 
 JOBS = [
@@ -69,17 +71,19 @@ def test_early_counts_put_through_clopper_pearson_are_rejected():
         (lambda job: job["rows"].pop(), "inputs is 100"),
         (lambda job: job["rows"].clear(), "no rows"),
         (lambda job: job["rows"][0].update(prediction=0), "prediction is 0"),
-        (lambda job: job["rows"][0].update(label=1), "does not stop"),
+        (lambda job: job["rows"][0].update(label=1), "draws give None"),
         (lambda job: job["rows"][0].update(label=None), "others have none"),
         (lambda job: job["rows"][60].update(votes=2001), "impossible"),
-        (lambda job: job["rows"][60].update(draws=2001), "does not stop"),
+        (lambda job: job["rows"][60].update(draws=2001), "impossible"),
+        (lambda job: job["rows"][0].update(draws=101), "does not stop"),
         (lambda job: job["rows"][60].update(selection_draws=0), "chosen from 0"),
         (lambda job: job["result"]["certified_accuracy"][1].update(accuracy=0.9), "certified_accuracy[1].accuracy"),
         (lambda job: job["result"]["certified_accuracy"][1].update(lower_bound=0.9), "lower_bound is 0.9"),
         (lambda job: job["result"].update(average_radius=1.0), "average_radius is 1.0"),
         (lambda job: job["result"].update(dimension=1), "dimension is 1"),
-        (lambda job: job["result"]["provenance"]["request"].update(alpha=1e-6), "does not stop"),
-        (lambda job: job["result"]["provenance"]["request"].update(sigma=1.0), "radius is"),
+        (lambda job: job["result"]["provenance"]["request"].update(alpha=1e-6), "does not keep alpha"),
+        (lambda job: job["result"]["provenance"]["request"].update(sigma=1.0), "stopping.allowance is"),
+        (lambda job: job["result"]["provenance"]["request"].update(sigma=0.4), "radius is"),
     ],
 )
 def test_other_edits_are_rejected(edit, words):
@@ -151,3 +155,46 @@ def test_a_grid_without_an_allowance_is_rejected(name):
 
     job = SavedJob.read(Path(__file__).parents[1] / "reference" / "saved-format-1" / f"{name}.json")
     assert not edited(job, claim_a_grid).verified
+
+
+@pytest.mark.parametrize("name", ["radii", "tolerance"])
+def test_a_result_verifies_after_its_rule_is_retuned(name, monkeypatch):
+    job = SavedJob.read(Path(__file__).parents[1] / "reference" / "saved-format-1" / f"{name}.json")
+    monkeypatch.setattr(futility, "_STRIDE", 50)
+    monkeypatch.setattr(tolerance, "_ELSEWHERE", 0.2)
+    monkeypatch.setattr(stopping, "make_rule", stopping.make_rule.__wrapped__)
+    assert list(job.request.rule_at(0.5, 2).schedule.looks) != job.result.stopping.looks
+    assert verify(job).problems == []
+
+
+def loosen_the_last_boundary(schedule):
+    schedule["most_misses"][1][-1] += 4
+
+
+def look_once_more(schedule):
+    """Each look alone is within alpha, as in a rule that peeks."""
+    for rate, boundary in zip(schedule["vote_rates"], schedule["most_misses"], strict=True):
+        boundary[:] = [int(stats.binom.ppf(0.001, draws, 1 - rate)) - 1 for draws in schedule["looks"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "edit", "words"),
+    [
+        ({"radii": (0.25, 0.5)}, loosen_the_last_boundary, "radius 0.25 may pass falsely"),
+        ({"radii": (0.25, 0.5)}, look_once_more, "may pass falsely"),
+        (
+            {"radii": (0.25, 0.5)},
+            lambda schedule: schedule["vote_rates"].__setitem__(2, 0.8),
+            "does not certify radius",
+        ),
+        ({"radii": (0.25, 0.5)}, lambda schedule: schedule["most_misses"][0].pop(), "lacks"),
+        ({"radii": (0.25, 0.5)}, lambda schedule: schedule["looks"].reverse(), "do not rise"),
+        ({"tolerance": 0.1}, lambda schedule: schedule["bands"][0].update(alpha_elsewhere=0.001), "add up to"),
+        ({"tolerance": 0.1}, lambda schedule: schedule["bands"].pop(0), "do not cover"),
+        ({"stopping": "fixed"}, lambda schedule: schedule["looks"].insert(0, 100), "several looks"),
+        ({"stopping": "fixed"}, lambda schedule: schedule.update(wrong_class_draws=50), "not one for the request"),
+    ],
+)
+def test_a_schedule_that_spends_more_than_alpha_is_rejected(options, edit, words):
+    outcome = edited(saved(**options), lambda job: edit(job["result"]["stopping"]))
+    assert words in " ".join(outcome.problems)

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from scipy import integrate, stats
 
 from smoothcert.errors import InputError
-from smoothcert.results.generator_bounds import generator_bounds
+from smoothcert.results.bounds import generator_bounds
 from smoothcert.schemas.generator_query import GeneratorQuery
 from smoothcert.theory import generator as theory
 from smoothcert.theory.generator_moduli import Lipschitz, TabulatedModulus, concave_majorant

@@ -10,6 +10,8 @@ from scipy import stats
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import Look, Verdict, make_rule, radii
+from smoothcert.theory.stopping.boundaries import chance_of_passing
+from smoothcert.theory.stopping.claims import Claims
 
 NEGLIGIBLE = 1e-9  # of alpha: less likely counts are not followed, and are charged as false certificates
 
@@ -157,3 +159,27 @@ def test_the_recursion_catches_a_rule_that_peeks():
         return Verdict(p_lower > 0.5, p_lower, 0.0, "tolerance") if done else look.draws + 100
 
     assert error_chance(peeking, 0.5, 0.01) > 0.03
+
+
+def test_the_check_of_a_schedule_accepts_every_rule_that_is_made():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        n, alpha = int(10 ** rng.uniform(2.3, 7)), 10 ** rng.uniform(-9, -0.4)
+        reach = stats.norm.ppf(alpha ** (1 / n) - 1e-7)
+        options = [
+            {"radii": tuple(rng.uniform(0, 0.99 * reach, rng.integers(1, 5)))},
+            {"tolerance": rng.uniform(0.005, 0.5)},
+        ]
+        rule = rule_for(n, alpha, allowance=1e-7, **options[rng.integers(2)])
+        assert list(Claims(rule.schedule, make_noise("gaussian", sigma=1, dimension=16), "l2", alpha).faults()) == []
+
+
+def test_the_chance_of_passing_is_that_of_every_path():
+    rng = np.random.default_rng(1)
+    paths = (np.arange(2**14)[:, None] >> np.arange(14)) & 1
+    for _ in range(40):
+        looks, p = [*sorted(rng.choice(np.arange(1, 14), 3, replace=False).tolist()), 14], rng.uniform(0.5, 0.95)
+        boundary = [int(rng.integers(-1, draws // 2 + 1)) for draws in looks]
+        passes = (paths.cumsum(1)[:, np.array(looks) - 1] <= boundary).any(1)
+        truth = (p ** (14 - paths.sum(1)) * (1 - p) ** paths.sum(1))[passes].sum()
+        assert chance_of_passing(looks, boundary, p=p, alpha=1e-6) == pytest.approx(truth, abs=1e-9)

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from smoothcert.errors import InputError
-from smoothcert.schemas.stopping import StoppingSchedule
+from smoothcert.jobs.certify.schema import StoppingSchedule
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import Look, Verdict, check_request, largest_radius, make_rule
 from smoothcert.theory.stopping.boundaries import most_misses

@@ -20,7 +20,7 @@ from smoothcert.jobs.local import LocalResources
 from smoothcert.jobs.train import checkpoints as train_checkpoints
 from smoothcert.jobs.train.checkpoints import WARM, WarmRuns
 from smoothcert.jobs.train.lineage import overlap_note
-from smoothcert.jobs.train.run import KIND
+from smoothcert.jobs.train.run import STAGES
 from smoothcert.jobs.train.schema import TrainRequest
 from smoothcert.models.load import load_network
 from smoothcert.models.save import to_safetensors
@@ -191,20 +191,20 @@ def test_lost_repeated_and_cold_turns_end_with_the_same_file(fields):
     def job(disturbed):
         resources = LocalResources({"d": from_arrays(*DATA)}, {"d": Source(id="d", name="d", sha256="0")})
         context = Context(resources, torch.device("cpu"), deadline=0 if disturbed else np.inf)
-        plan, state, rows, turns = KIND.plan(request, context), None, {}, 0
+        plan, state, rows, turns = STAGES.plan(request, context), None, {}, 0
         while state is not None or not turns:
             turns += 1
             if disturbed and turns % 2:
-                KIND.run(request, plan, 0, state, context)
+                STAGES.run(request, plan, 0, state, context)
             if disturbed and turns % 3 == 0:
                 WARM.take(plan.key)
-            step = KIND.run(request, plan, 0, state, context)
+            step = STAGES.run(request, plan, 0, state, context)
             state, rows = step.state, rows | step.rows
             assert len(resources.files) <= 3
         assert (turns > 1, step.done) == (disturbed, plan.total)
-        KIND.summarise(request, plan, list(rows.values()), context)
+        STAGES.summarise(request, plan, list(rows.values()), context)
         if disturbed:
-            KIND.summarise(request, plan, list(rows.values()), context)
+            STAGES.summarise(request, plan, list(rows.values()), context)
         return rows, [to_safetensors(network) for network in resources.made.values()]
 
     assert job(disturbed=True) == job(disturbed=False)
@@ -294,7 +294,7 @@ def test_the_weights_do_not_depend_on_a_turns_share_of_the_cores():
             resources = LocalResources({"d": from_arrays(*DATA)}, {})
             context = Context(resources, torch.device("cpu"), cores=2)
             torch.set_num_threads(share)
-            KIND.run(request, KIND.plan(request, context), 0, None, context)
+            STAGES.run(request, STAGES.plan(request, context), 0, None, context)
             checkpoints.append(resources.files)
     finally:
         torch.set_num_threads(before)

@@ -37,7 +37,8 @@ _TARGETS = {
 }
 
 
-def attack_report(source: JobSource, request: AttackRequest, result: AttackResult, rows: Sequence[AttackRow]) -> Report:
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    request, result, rows = source.request(AttackRequest), source.result(AttackResult), source.rows(AttackRow)
     first, summary = next(iter(result.witnesses.items()))
     medians = {
         name: next(at.witness for at in each.quantiles if at.quantile == 0.5) for name, each in result.witnesses.items()
@@ -163,3 +164,14 @@ def _pairs(source: JobSource, result: AttackResult, rows: Sequence[AttackRow]) -
         ]
     caption = f"{len(pictures)} of the job's {len(wanted):,} pairs." if len(pictures) < len(wanted) else ""
     return [Section("Image pairs", [Gallery("Each input, and its perturbed twin", pictures, caption, "witness")])]
+
+
+def attacks_beside(source: JobSource, beside: Sequence[JobSource], target: str, *files: str) -> list[JobSource]:
+    """The attacks on this target that read the same files."""
+    return [
+        other
+        for other in beside
+        if isinstance(other.job.result, AttackResult)
+        and other.job.result.target == target
+        and other.same_files(source, *files)
+    ]

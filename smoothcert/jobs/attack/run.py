@@ -246,4 +246,4 @@ def summarise(request: AttackRequest, plan: AttackPlan, rows: Sequence[AttackRow
     )
 
 
-KIND = Stages(AttackPlan, plan, run, summarise)
+STAGES = Stages(AttackPlan, plan, run, summarise)

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.jobs.modulus.schema import CONFIDENCE, Samples, Steps
 from smoothcert.schemas.base import FileRef, Id, QuantileConfidence, Record, Result, Row, Sigma
 from smoothcert.schemas.smoothing import Draws, SamplingRequest
@@ -200,3 +201,14 @@ class AttackResult(Result):
     witnesses: dict[Distance, WitnessSummary]
     transfer: Transfer | None = None
     """With second_model."""
+
+
+KIND = Kind(
+    AttackRequest,
+    AttackRow,
+    AttackResult,
+    title="Attack",
+    purpose="Perturbations that change the class",
+    first_fields=("model", "dataset", "generator", "sigma", "norm", "select.count"),
+    examples={"Attack 100 inputs": {"model": MODEL_ID, "dataset": DATASET_ID, "select": {"count": 100}}},
+)

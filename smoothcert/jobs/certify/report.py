@@ -1,8 +1,10 @@
 """The report on one smoothed classifier's certificates."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from smoothcert.jobs.certify.schema import CertifyOptions
+from smoothcert.jobs.attack.report import attacks_beside
+from smoothcert.jobs.certify.schema import CertifyOptions, counts_as_certified
 from smoothcert.jobs.smoothing_bound.schema import Diagnosis
 from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
 from smoothcert.report.diagnosis import diagnose
@@ -29,9 +31,13 @@ def guarantee(options: CertifyOptions) -> str:
     )
 
 
-def certify_report(
-    source: JobSource, found: Certificates, radii: Sequence[float] | None, witnesses: WitnessDistances | None
-) -> Report:
+_SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
+"""The fields that make a smoothed classifier, beside its models."""
+
+
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    (found,) = source.certificates()
+    witnesses = _witnesses(source, found, beside)
     request, figures = found.request, found.figures
     curve = Curve.of_job(source.name or f"σ = {given(request.sigma)}", found)
     radii = radii or default_radii([curve])
@@ -102,7 +108,11 @@ def _accuracy_table(curve: Curve, radii: Sequence[float]) -> Table:
 def _brackets(found: Certificates, witnesses: WitnessDistances | None, stepped: bool) -> Section:
     request, brackets = found.request, []
     for row in found.rows:
-        if row.radius > 0 and row.label in (None, row.prediction) and (witnesses is None or row.index in witnesses):
+        if (
+            row.radius > 0
+            and counts_as_certified(row.label, row.prediction)
+            and (witnesses is None or row.index in witnesses)
+        ):
             attacked_class, distance = witnesses[row.index] if witnesses else (None, None)
             witness = distance if attacked_class == row.prediction else None
             brackets.append(InputBounds(row.index, row.radius, row.p_lower, witness))
@@ -112,3 +122,12 @@ def _brackets(found: Certificates, witnesses: WitnessDistances | None, stepped: 
 
 def limits_section(diagnosis: Diagnosis) -> Section:
     return Section("What limits the radii, and what to try", [Prose(diagnosis.explanation)], claim="estimate")
+
+
+def _witnesses(source: JobSource, found: Certificates, beside: Sequence[JobSource]) -> WitnessDistances | None:
+    for attack in attacks_beside(source, beside, "smoothed", "model", "dataset", "denoiser"):
+        if all(getattr(attack.job.request, name) == getattr(found.request, name) for name in _SMOOTHED):
+            rows: Any = attack.job.rows
+            distances = [getattr(row.witnesses["unconstrained"], "distance", None) for row in rows]
+            return {row.index: (row.prediction, distance) for row, distance in zip(rows, distances, strict=True)}
+    return None

@@ -1,15 +1,68 @@
 """The `certify` job."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.schemas.base import Confidence, FileRef, Id, Record, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
-from smoothcert.schemas.stopping import StoppingSchedule
 from smoothcert.vocabulary import Norm
+
+if TYPE_CHECKING:
+    from smoothcert.theory.noise import Noise
+    from smoothcert.theory.stopping import Rule
+    from smoothcert.theory.stopping.claims import Claims
+
+
+class RateBand(Record):
+    """Vote rates from `low` up to `high` are tested at `alpha` after `draws`, and at `alpha_elsewhere` otherwise."""
+
+    low: float
+    high: float
+    draws: int
+    alpha: float
+    alpha_elsewhere: float
+
+
+class StoppingSchedule(Record):
+    """All that a reader needs to check a row's radius from its counts. It is fixed before the first draw."""
+
+    looks: list[int]
+    """The totals of draws at which a radius can be certified."""
+    wrong_class_draws: int | None
+    """The one look of an input whose chosen class is not its label."""
+    radii: list[float] | None
+    """The radii that an adaptive job decided. It says nothing of those between or above them."""
+    vote_rates: list[float] | None
+    """What each of `radii` needs. The tests are of these plus the allowance."""
+    most_misses: list[list[int]] | None
+    """For each of `radii` and each look: the most votes for other classes with which it passes, or -1."""
+    tolerance: float | None
+    """Without radii: the share of its radius that an input may give up, on average."""
+    bands: list[RateBand] | None
+    allowance: float = 0
+    """For floating point: what is taken off a bound from the counts to give `p_lower`. 0 if there was no grid."""
+
+    @classmethod
+    def of(cls, rule: "Rule") -> Self:
+        return cls.model_validate(asdict(rule.schedule))
+
+    def claims(self, options: "CertifyOptions", noise: "Noise") -> "Claims":
+        """What rows may claim under this schedule, whichever rule made it."""
+        from smoothcert.theory.stopping.claims import Claims
+        from smoothcert.theory.stopping.protocol import Band, Schedule
+
+        def frozen(value: Any) -> Any:
+            if isinstance(value, list):
+                return tuple(map(frozen, value))
+            return Band(**dict(value)) if isinstance(value, RateBand) else value
+
+        return Claims(Schedule(**{name: frozen(value) for name, value in self}), noise, options.norm, options.alpha)
+
 
 if TYPE_CHECKING:
     from smoothcert.theory.stopping import Rule
@@ -90,6 +143,11 @@ class CertifyRequest(SmoothingRequest, CertifyOptions):
         self.check_at(self.sigma, dimension)
 
 
+def counts_as_certified(label: int | None, prediction: int | None) -> bool:
+    """Whether a row's radius counts: it claims a class, and no label says otherwise."""
+    return prediction is not None and label in (None, prediction)
+
+
 class CertifyRow(Row):
     """Certificate: the smoothed class is `prediction` within `radius`, except with probability alpha."""
 
@@ -113,8 +171,14 @@ class CertifyRow(Row):
         """A wrong class that was not worth confirming is a mistake, not an abstention."""
         return self.prediction is None and self.stopped != "unconfirmed"
 
+    @property
+    def wrong(self) -> bool:
+        """Whether the input has a label, and the chosen class is another."""
+        return self.label not in (None, self.candidate)
+
     def certified_at(self, radius: float) -> bool:
-        return self.prediction is not None and self.prediction == self.label and self.radius >= radius
+        """Whether the row counts towards certified accuracy at this radius."""
+        return self.label is not None and counts_as_certified(self.label, self.prediction) and self.radius >= radius
 
 
 class AccuracyPoint(Record):
@@ -148,3 +212,28 @@ class CertifyResult(Certification, Result):
     kind: Literal["certify"] = "certify"
     preflight: Preflight
     engine: Engine
+
+
+KIND = Kind(
+    CertifyRequest,
+    CertifyRow,
+    CertifyResult,
+    title="Certify",
+    purpose="A proven radius for each input",
+    first_fields=("model", "dataset", "sigma", "radii", "n", "select.count"),
+    examples={
+        "Certify every 20th input": {"model": MODEL_ID, "dataset": DATASET_ID, "sigma": 0.25, "select": {"step": 20}},
+        "Decide three radii, with far fewer draws": {
+            "model": MODEL_ID,
+            "dataset": DATASET_ID,
+            "sigma": 0.25,
+            "radii": [0.25, 0.5, 0.75],
+        },
+        "Check the set-up and estimate the time": {
+            "model": MODEL_ID,
+            "dataset": DATASET_ID,
+            "sigma": 0.25,
+            "dry_run": True,
+        },
+    },
+)

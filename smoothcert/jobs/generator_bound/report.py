@@ -1,70 +1,28 @@
-"""The reports on `modulus` and `generator_bound` jobs."""
+"""The report on a `generator_bound` job."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from smoothcert.jobs.attack.report import DISTANCES
+from smoothcert.jobs.attack.report import DISTANCES, attacks_beside
 from smoothcert.jobs.attack.schema import AttackResult
-from smoothcert.jobs.generator_bound.schema import GeneratorBoundResult, MeanEstimate, QuantileEstimate
-from smoothcert.jobs.modulus.schema import ModulusPoint, ModulusResult
+from smoothcert.jobs.generator_bound.schema import (
+    GeneratorBoundRequest,
+    GeneratorBoundResult,
+    MeanEstimate,
+    QuantileEstimate,
+)
+from smoothcert.jobs.modulus.report import SEARCH_CAVEAT, modulus_section
 from smoothcert.report.document import Axis, Block, Cell, Column, Figure, Prose, Report, Section, Series, Table, Tile
 from smoothcert.report.sources import JobSource
-from smoothcert.results.wording import DOWN, NORMS, UP, counted, given, number, percent, sure
+from smoothcert.results.wording import NORMS, UP, counted, given, number, sure
 from smoothcert.theory.generator import fooled_within
 
-_SEARCH = "The image distances. A search finds a supremum from below, so the true values may be larger."
 
-
-def modulus_report(source: JobSource, result: ModulusResult) -> Report:
-    middle = result.curve[len(result.curve) // 2]
-    return Report(
-        title="Generator's modulus",
-        subject=f"{source.subject} · {result.latent_dimension:,} latent dimensions",
-        answer=(
-            f"Moving a latent by {given(middle.latent_radius)} can move its image by an estimated "
-            f"{number(middle.mean)} in {NORMS[result.norm]} on average, which is "
-            f"{percent(middle.mean / (result.mean_image_norm or 1))} of the mean image norm."
-        ),
-        guaranteed=["Each distance was reached by a real pair of latents, so the true supremum is at least as large."],
-        not_guaranteed=[_SEARCH, "Anything about a classifier. A generator_bound job turns this into a limit on one."],
-        tiles=[
-            Tile(number(middle.mean), f"mean, at latent radius {given(middle.latent_radius)}", "estimate"),
-            Tile(number(middle.maximum, DOWN), f"largest of {counted(result.samples, 'latent')}", "estimate"),
-            Tile(number(result.mean_image_norm), "mean image norm"),
-            Tile(number(result.mean_latent_norm), "mean latent norm"),
-        ],
-        sections=[_modulus_section(result.curve, result.norm, result.confidence)],
-    )
-
-
-def _modulus_section(curve: Sequence[ModulusPoint], norm: str, confidence: float) -> Section:
-    radii, levels = [point.latent_radius for point in curve], list(curve[0].quantiles)
-    level = min(levels, key=lambda text: abs(float(text) - 0.5))
-    intervals = [point.quantile_intervals[level] for point in curve]
-    band = [each.lower for each in intervals], [each.upper for each in intervals]
-    name = "median" if float(level) == 0.5 else f"{level} quantile"
-    series = [
-        Series(name, radii, [point.quantiles[level] for point in curve], "estimate", "marked", 0, band),
-        Series("largest", radii, [point.maximum for point in curve], "estimate", "marked", 1),
-    ]
-    caption = f"Shading allows for the sampling of latents, at {sure(confidence)}, but not for what the search missed."
-    columns = [Column("Latent radius"), Column("Mean"), *(Column(f"q = {each}") for each in levels)]
-    columns += [Column("Largest", rounding=DOWN), Column("Converged", "percent", rounding=DOWN)]
-    rows = [[at.latent_radius, at.mean, *at.quantiles.values(), at.maximum, at.converged] for at in curve]
-    axes = Axis("Latent radius"), Axis(f"{NORMS[norm]} distance between images")
-    return Section(
-        "The modulus curve",
-        [
-            Figure("modulus", "The farthest image within a latent radius", *axes, series, caption),
-            Table("modulus", "At each latent radius", columns, rows, "q: a quantile over the latents.", "estimate"),
-        ],
-    )
-
-
-def generator_bound_report(
-    source: JobSource, result: GeneratorBoundResult, quantile: float, attack: AttackResult | None
-) -> Report:
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    result, quantile = source.result(GeneratorBoundResult), source.request(GeneratorBoundRequest).quantile
+    attack = _generated_attack(source, beside)
     """`attack` is one on the same classifier and generator, whose witnesses are set beside the limits."""
     asked, norm = next(at for at in result.quantiles if at.quantile == quantile), NORMS[result.norm]
     share, tiles = f"{given(100 * quantile)}%", []
@@ -81,7 +39,10 @@ def generator_bound_report(
     ):
         if value is not None:
             tiles.append(Tile(number(value, UP), label, "estimate"))
-    not_guaranteed = [_SEARCH, "Any robustness. These are limits from above, and a classifier may be far below them."]
+    not_guaranteed = [
+        SEARCH_CAVEAT,
+        "Any robustness. These are limits from above, and a classifier may be far below them.",
+    ]
     if result.mean.modulus == "assumed":
         not_guaranteed.append("The limit on the mean. It assumes that the largest sampled modulus holds everywhere.")
     return Report(
@@ -96,7 +57,7 @@ def generator_bound_report(
         tiles=[*tiles, Tile(number(result.mean_image_norm), "mean image norm")],
         sections=[
             Section("Distance to another class", _limits(result, attack)),
-            _modulus_section(result.curve, result.norm, result.confidence),
+            modulus_section(result.curve, result.norm, result.confidence),
             Section("Class shares", [*_fooled(result), _shares(result)]),
         ],
     )
@@ -144,3 +105,8 @@ def _shares(result: GeneratorBoundResult) -> Table:
         [at, *pair] for at, pair in enumerate(zip(result.class_probabilities, result.class_upper_bounds, strict=True))
     ]
     return Table("shares", "Of generated images", columns, rows, "The limits use the last column.")
+
+
+def _generated_attack(source: JobSource, beside: Sequence[JobSource]) -> AttackResult | None:
+    results: list[Any] = [one.job.result for one in attacks_beside(source, beside, "classifier", "model", "generator")]
+    return next((result for result in results if result.norm == source.provenance.request["norm"]), None)

@@ -283,4 +283,4 @@ def _check_against(given: Modulus, curve: list[ModulusPoint]) -> None:
             )
 
 
-KIND = Stages(GeneratorBoundPlan, plan, run, summarise)
+STAGES = Stages(GeneratorBoundPlan, plan, run, summarise)

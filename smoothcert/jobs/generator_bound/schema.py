@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kind import GENERATOR_ID, Kind
 from smoothcert.jobs.modulus.schema import (
     CONFIDENCE,
     QUARTILES,
@@ -136,3 +137,14 @@ class GeneratorBoundResult(GeneratorSummary, Result):
     mean: MeanEstimate
     curve: list[ModulusPoint]
     """The modulus at every latent radius that was tried."""
+
+
+KIND = Kind(
+    GeneratorBoundRequest,
+    GeneratorBoundRow,
+    GeneratorBoundResult,
+    title="Generator limit",
+    purpose="How robust any classifier could be",
+    first_fields=("generator", "model", "classes", "samples"),
+    examples={"Bound any classifier of ten classes": {"generator": GENERATOR_ID, "classes": 10}},
+)

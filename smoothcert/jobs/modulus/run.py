@@ -172,4 +172,4 @@ def summarise(
     return ModulusResult(**summary, confidence=request.chosen_confidence, curve=curve, notes=notes)
 
 
-KIND = Stages(ModulusPlan, plan, run, summarise)
+STAGES = Stages(ModulusPlan, plan, run, summarise)

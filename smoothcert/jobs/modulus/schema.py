@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kind import GENERATOR_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, JobRequest, QuantileConfidence, Record, Result, Row
 from smoothcert.schemas.generator_query import Level
 from smoothcert.vocabulary import Norm
@@ -123,3 +124,14 @@ class ModulusResult(GeneratorSummary, Result):
     kind: Literal["modulus"] = "modulus"
     confidence: float
     curve: list[ModulusPoint]
+
+
+KIND = Kind(
+    ModulusRequest,
+    ModulusRow,
+    ModulusResult,
+    title="Modulus",
+    purpose="How far a generator's image can move",
+    first_fields=("generator", "latent_radii", "samples"),
+    examples={"Measure a generator's modulus": {"generator": GENERATOR_ID, "latent_radii": [0.2, 0.5]}},
+)

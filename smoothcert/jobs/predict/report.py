@@ -10,9 +10,8 @@ from smoothcert.report.sources import JobSource, class_name
 from smoothcert.results.wording import DOWN, LEAST_P_VALUE, UP, counted, given, percent
 
 
-def predict_report(
-    source: JobSource, request: PredictRequest, result: PredictResult, rows: Sequence[PredictRow]
-) -> Report:
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    request, result, rows = source.request(PredictRequest), source.result(PredictResult), source.rows(PredictRow)
     names, inputs = result.preflight.class_names, counted(result.inputs, "input")
     tiles = [Tile(f"{result.inputs - result.abstained:,}", "answered"), Tile(f"{result.abstained:,}", "abstained")]
     if result.accuracy is None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.engine.sampler import Predicting, Tally
 from smoothcert.jobs.context import Context
@@ -13,7 +11,7 @@ from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.sampling import SamplingPlan, plan_sampling, take_turn
 from smoothcert.jobs.smoothed import Smoothed, smoothed_for
 from smoothcert.jobs.stages import Stages, Step
-from smoothcert.theory.confidence import lead_p_value
+from smoothcert.theory.smoothing import predict
 
 
 def _smoothed(request: PredictRequest, context: Context) -> Smoothed:
@@ -36,11 +34,11 @@ def run(request: PredictRequest, plan: SamplingPlan, task: int, state: Any, cont
 
 def _row(tally: Tally, alpha: float) -> PredictRow:
     runner_up, top = sorted(tally.counts)[-2:]
-    p_value = lead_p_value(top=top, runner_up=runner_up)
+    prediction, p_value = predict(tally.counts, alpha=alpha)
     return PredictRow(
         index=tally.input,
         label=tally.label,
-        prediction=int(np.argmax(tally.counts)) if p_value <= alpha else None,
+        prediction=prediction,
         votes=top,
         runner_up_votes=runner_up,
         draws=tally.taken,
@@ -62,4 +60,4 @@ def summarise(
     )
 
 
-KIND = Stages(SamplingPlan, plan, run, summarise)
+STAGES = Stages(SamplingPlan, plan, run, summarise)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.kind import MODEL_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, Result, Row
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SmoothingRequest
@@ -69,3 +70,14 @@ class PredictResult(Result):
     """The class of each input, when they were given inline."""
     preflight: Preflight
     engine: Engine
+
+
+KIND = Kind(
+    PredictRequest,
+    PredictRow,
+    PredictResult,
+    title="Predict",
+    purpose="The smoothed class of each input",
+    first_fields=("model", "dataset", "sigma", "n", "select.count"),
+    examples={"Predict an input given inline": {"model": MODEL_ID, "inputs": [[0.2, -1.3]], "sigma": 0.25}},
+)

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
+from smoothcert.jobs.certify.report import report as certify_report
 from smoothcert.jobs.smoothing_bound.schema import MeanGap, SmoothingBoundResult, SmoothingBoundRow
 from smoothcert.report.document import Axis, Cell, Column, Figure, Prose, Report, Section, Table, Tile
 from smoothcert.report.sections.side_by_side import CEILING_NAMES, ORDERS, ceiling_series
+from smoothcert.report.sources import JobSource
 from smoothcert.results.wording import DOWN, NORMS, UP, capital, counted, number
 from smoothcert.schemas.smoothing_query import Ceilings
 from smoothcert.theory.ceilings import CEILINGS, evaluate
@@ -29,10 +31,12 @@ def lowest(ceilings: Ceilings) -> float | None:
     return min((value for _, value in ceilings if value is not None), default=None)
 
 
-def with_ceilings(report: Report, result: SmoothingBoundResult, rows: Sequence[SmoothingBoundRow]) -> Report:
-    """The certification's report, turned to the question of why its radii are no larger."""
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    result, rows = source.result(SmoothingBoundResult), source.rows(SmoothingBoundRow)
+    certified = certify_report(source, radii, beside)
+    """The certification's certified, turned to the question of why its radii are no larger."""
     answer = f"What most often holds a radius down is {_CAUSES[result.diagnosis.limited_by]}."
-    tiles = list(report.tiles[:1])
+    tiles = list(certified.tiles[:1])
     if result.mean.certificate is not None and (gap := lowest(result.mean.gap)) is not None:
         certificate, ceiling = number(result.mean.certificate, DOWN), number(result.mean.certificate + gap, UP)
         answer += (
@@ -41,17 +45,20 @@ def with_ceilings(report: Report, result: SmoothingBoundResult, rows: Sequence[S
         )
         tiles += [Tile(certificate, "mean radius, where certified", "certificate")]
         tiles += [Tile(ceiling, "mean of the lowest ceiling", "ceiling")]
-    accuracy, *classes, each_input, limits = report.sections
+    accuracy, *classes, each_input, limits = certified.sections
     ceilings = Section(
         "Every ceiling", [_against_rate(result), _means(result.mean), _inputs(rows), *_r_x(result, rows)]
     )
     return replace(
-        report,
+        certified,
         title="Certificates and ceilings",
         answer=answer,
-        tiles=[*tiles, *report.tiles[-2:]],
-        guaranteed=[*report.guaranteed, "No certificate that uses only the top class's vote rate can pass a ceiling."],
-        not_guaranteed=[CEILING_IS_NO_BOUND, *report.not_guaranteed],
+        tiles=[*tiles, *certified.tiles[-2:]],
+        guaranteed=[
+            *certified.guaranteed,
+            "No certificate that uses only the top class's vote rate can pass a ceiling.",
+        ],
+        not_guaranteed=[CEILING_IS_NO_BOUND, *certified.not_guaranteed],
         sections=[limits, each_input, ceilings, accuracy, *classes],
     )
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, cast
 
 from smoothcert.engine.sampler import Certifying, Tally
 from smoothcert.errors import InputError
+from smoothcert.jobs.certify.run import certify_row
 from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow
-from smoothcert.jobs.certify.steps import certify_row
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.functions import source_of
 from smoothcert.jobs.smoothed import smoothed_for

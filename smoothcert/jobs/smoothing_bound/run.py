@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow
-from smoothcert.jobs.certify.steps import plan_certifying, run_certifying
+from smoothcert.jobs.certify.run import plan_certifying, run_certifying
+from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow, StoppingSchedule
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.sampling import SamplingPlan
 from smoothcert.jobs.smoothing_bound.reuse import check_same_files, recertified, reused_job
@@ -21,7 +21,7 @@ from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.tail import TailTally
 from smoothcert.report.diagnosis import causes, diagnose
 from smoothcert.results.accuracy import certification
-from smoothcert.results.smoothing_bounds import ceilings_at, mean_gap
+from smoothcert.results.bounds import ceilings_at, mean_gap
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.theory.confidence import top_rate_upper_bound
@@ -172,8 +172,9 @@ def summarise(
     request: SmoothingBoundRequest, plan: BoundPlan, rows: Sequence[SmoothingBoundRow], context: Context
 ) -> SmoothingBoundResult:
     settings = plan.certification
+    stopping = StoppingSchedule.of(settings.rule_at(settings.sigma, plan.dimension, plan.allowance))
     return SmoothingBoundResult(
-        **dict(certification(settings, settings.sigma, plan.dimension, rows, allowance=plan.allowance)),
+        **dict(certification(settings, settings.sigma, plan.dimension, rows, stopping=stopping)),
         diagnosis=diagnose(settings, plan.dimension, rows),
         mean=mean_gap(rows, [row.at_p_lower for row in rows]),
         r_x_found=sum(row.tail.r_x is not None for row in rows),
@@ -185,4 +186,4 @@ def summarise(
     )
 
 
-KIND = Stages(BoundPlan, plan, run, summarise)
+STAGES = Stages(BoundPlan, plan, run, summarise)

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import Certification, CertifyRequest, CertifyRow
+from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.schemas.base import Confidence, FileRef, Id, JobRequest, NoiseName, Record, Result, Select, Sigma
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.preflight import Engine, Preflight
@@ -185,3 +186,21 @@ class SmoothingBoundResult(Certification, Result):
     @classmethod
     def _as_recorded(cls, settings: Any) -> Any:
         return CertifyRequest.recorded(settings) if isinstance(settings, dict) else settings
+
+
+KIND = Kind(
+    SmoothingBoundRequest,
+    SmoothingBoundRow,
+    SmoothingBoundResult,
+    title="Ceilings",
+    purpose="Why the radii are no larger",
+    first_fields=("model", "dataset", "sigma", "n", "select.count"),
+    examples={
+        "Set each certificate beside its ceilings": {
+            "model": MODEL_ID,
+            "dataset": DATASET_ID,
+            "sigma": 0.25,
+            "select": {"count": 20},
+        }
+    },
+)

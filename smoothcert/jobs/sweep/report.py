@@ -11,14 +11,12 @@ from smoothcert.report.document import Axis, Block, Cell, Column, Figure, Prose,
 from smoothcert.report.sections.comparison import accuracy_section
 from smoothcert.report.sections.side_by_side import CEILING_NAMES, ceiling_series
 from smoothcert.report.sources import JobSource
-from smoothcert.results.certificates import Certificates
-from smoothcert.results.smoothing_bounds import ONLY_RADII
+from smoothcert.results.bounds import ONLY_RADII
 from smoothcert.results.wording import DOWN, NORMS, capital, counted, given, percent, sure
 
 
-def sweep_report(
-    source: JobSource, result: SweepResult, levels: Sequence[Certificates], radii: Sequence[float] | None
-) -> Report:
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    result, levels = source.result(SweepResult), source.certificates()
     levels = sorted(levels, key=lambda found: found.request.sigma)
     request, curves = levels[-1].request, [Curve.of_job(f"σ = {given(one.request.sigma)}", one) for one in levels]
     radii = radii or default_radii(curves)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.certify.run import plan_certifying, run_certifying
 from smoothcert.jobs.certify.schema import CertifyRequest
-from smoothcert.jobs.certify.steps import plan_certifying, run_certifying
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fitted_to
 from smoothcert.jobs.functions import function_of
@@ -15,7 +15,7 @@ from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.jobs.sweep.schema import BestSigma, SweepLevel, SweepRequest, SweepResult, SweepRow
 from smoothcert.report.diagnosis import diagnose
 from smoothcert.results.accuracy import accuracy_points, certification
-from smoothcert.results.smoothing_bounds import ONLY_RADII, ceilings_at, mean_gap, no_ceilings
+from smoothcert.results.bounds import ONLY_RADII, ceilings_at, mean_gap, no_ceilings
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.function import Function
 from smoothcert.theory.noise import ORDERS
@@ -127,4 +127,4 @@ def _best(request: SweepRequest, by_level: Sequence[Sequence[SweepRow]], radii: 
     return best
 
 
-KIND = Stages(SweepPlan, plan, run, summarise)
+STAGES = Stages(SweepPlan, plan, run, summarise)

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from smoothcert.jobs.certify.schema import Certification, CertifyOptions, CertifyRequest, CertifyRow
+from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.jobs.smoothing_bound.schema import Diagnosis, MeanGap
 from smoothcert.schemas.base import FileRef, Id, Record, Result, Sigma
 from smoothcert.schemas.preflight import Engine, Preflight
@@ -102,3 +103,14 @@ class SweepResult(Result):
     """In the order of `sigmas`."""
     best: list[BestSigma] | None
     """Null without labels."""
+
+
+KIND = Kind(
+    SweepRequest,
+    SweepRow,
+    SweepResult,
+    title="Sweep σ",
+    purpose="The best σ for each radius",
+    first_fields=("model", "dataset", "sigmas", "radii", "n", "select.count"),
+    examples={"Find the best σ for each radius": {"model": MODEL_ID, "dataset": DATASET_ID, "sigmas": [0.25, 0.5]}},
+)

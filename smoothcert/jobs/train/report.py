@@ -29,7 +29,8 @@ _ACCURACIES = {
 _LOSSES = {"loss": "loss", "discriminator_loss": "discriminator's loss"}
 
 
-def train_report(source: JobSource, result: TrainResult, rows: Sequence[TrainRow]) -> Report:
+def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
+    result, rows = source.result(TrainResult), source.rows(TrainRow)
     recipe, last = result.recipe, result.last_epoch
     accuracies, losses = (
         {field: name for field, name in names.items() if getattr(last, field) is not None}

@@ -193,4 +193,4 @@ def _warnings(setup: TrainingSetup, last: TrainRow, spread: float | None) -> lis
     ]
 
 
-KIND = Stages(TrainPlan, plan, run, summarise)
+STAGES = Stages(TrainPlan, plan, run, summarise)

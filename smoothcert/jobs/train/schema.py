@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from smoothcert.jobs.kind import DATASET_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, JobRequest, NoiseName, Record, Result, Row, Select
 
 Method = Literal["plain", "noise", "consistency", "pgd", "gan"]
@@ -193,3 +194,14 @@ class TrainResult(Result):
     """For a generator: its images' standard deviation over the data's. Near 0, it has collapsed."""
     samples: str | None = None
     """For a generator: the name of the job's PNG file of its images."""
+
+
+KIND = Kind(
+    TrainRequest,
+    TrainRow,
+    TrainResult,
+    title="Train",
+    purpose="A model for noise, or a generator",
+    first_fields=("dataset", "architecture", "sigma", "epochs", "name"),
+    examples={"Train with noise": {"architecture": "lenet", "dataset": DATASET_ID, "sigma": 0.5, "epochs": 2}},
+)

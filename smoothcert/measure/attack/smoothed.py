@@ -22,9 +22,9 @@ from smoothcert.measure.attack.targets import log_scores, reach_among
 from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.gradients import TINY, Batches, TensorFunction, lengths
 from smoothcert.measure.witness import UNDECIDED, Witnesses, check
-from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.generator_witness import CANDIDATES, candidate_looks, input_looks, provable_lead, proven_class
 from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.theory.smoothing import certify
 from smoothcert.vocabulary import Norm
 
 _RIVALS = 2
@@ -79,8 +79,10 @@ class SmoothedTarget:
             return Bracket(None, 0.0, check(lambda *_: classes, x[None], classes, x[None], self.norm))
         votes = self._count(Span(x, Phase.ESTIMATE, index, 0, self.n), checkpoint)[known]
         noise = self.voter.streams.noise
-        p_lower = float(lower_bound(votes=votes, draws=self.n, alpha=self.alpha)) - rounding_allowance(noise)
-        certified = noise.radius(p_lower, self.norm) if p_lower > 0.5 else 0.0
+        allowance, radius = rounding_allowance(noise), partial(noise.radius, norm=self.norm)
+        certified = (
+            certify(votes=int(votes), draws=self.n, alpha=self.alpha, allowance=allowance, radius=radius).radius or 0.0
+        )
 
         def judge(number: int, perturbed: Tensor, _: Tensor) -> Tensor:
             now = self._decide(perturbed[0], (index, number), candidate_looks(self.n), checkpoint, leaving=known)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import TypeVar
 
-from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRow, counts_as_certified
 from smoothcert.jobs.predict.schema import PredictRow
 from smoothcert.report.document import Axis, Column, Figure, Section, Series, Table
 from smoothcert.report.sources import class_name
@@ -71,4 +71,4 @@ def class_sections(found: Certificates, radius: float) -> list[Section]:
 
 
 def _counts(row: CertifyRow) -> bool:
-    return row.prediction is not None and row.label in (None, row.prediction)
+    return counts_as_certified(row.label, row.prediction)

@@ -8,7 +8,7 @@ import numpy as np
 
 from smoothcert.report.curves import thinned
 from smoothcert.report.document import Axis, Cell, Column, Figure, Numbers, Prose, Section, Series, SeriesShape, Table
-from smoothcert.results.smoothing_bounds import ONLY_RADII
+from smoothcert.results.bounds import ONLY_RADII
 from smoothcert.results.wording import NORMS, capital, counted
 from smoothcert.theory.ceilings import CEILINGS, evaluate
 from smoothcert.theory.noise import Noise

@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-from scipy import special
-
 from smoothcert.theory.noise.gamma_family import GammaFamily
 from smoothcert.theory.noise.protocol import Array, Floats, VariateSource
 from smoothcert.theory.noise.radial import GammaLengths
+from smoothcert.theory.smoothing import gaussian_radius
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Gaussian(GammaFamily):
         return noise
 
     def certificates(self, p: Floats) -> dict[float, Floats]:
-        return {2: self.axis_quantile(p)}
+        return {2: gaussian_radius(p_lower=p, sigma=self.sigma)}
 
     def axis_quantile(self, p: Floats) -> Floats:
-        return np.asarray(self.sigma * special.ndtri(p))
+        return gaussian_radius(p_lower=p, sigma=self.sigma)  # The worst classifier is a half-space.

@@ -27,14 +27,15 @@ def grid_step(noise: Noise) -> float:
     return math.ldexp(0.5, math.frexp(noise.sigma * share)[1])
 
 
-def rounding_allowance(noise: Noise) -> float:
+def rounding_allowance(noise: Noise, step: float | None = None) -> float:
     """What is taken off a lower bound on the vote rate before it gives a radius.
 
     A vote rate under our sampler is within ε of that under exact noise, where ε sums the chance of a wrong cell over
     the coordinates. It is paid twice: at the input that is certified, and at the perturbed input that is predicted.
+    `step` is the grid's, if it is not the one that `grid_step` gives.
 
     >>> from smoothcert.theory.noise import make_noise
     >>> f"{rounding_allowance(make_noise('gaussian', sigma=0.25, dimension=3072)):.1e}"
     '1.8e-07'
     """
-    return 2 * noise.dimension * noise.sampler_error * CELL_ERROR * noise.sigma / grid_step(noise)
+    return 2 * noise.dimension * noise.sampler_error * CELL_ERROR * noise.sigma / (step or grid_step(noise))

@@ -45,7 +45,7 @@ def make_rule(
     allowance = rounding_allowance(noise) if allowance is None else allowance
     check_reach(noise, norm=norm, n=n, alpha=alpha, allowance=allowance, radii=radii)
     if stopping == "fixed":
-        return FixedRule(noise, norm, n, n0, alpha, allowance)
+        return FixedRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, allowance=allowance)
     if radii is not None:
         return RadiiRule(noise, norm=norm, n=n, n0=n0, alpha=alpha, allowance=allowance, radii=radii)
     tolerance = tolerance or DEFAULT_TOLERANCE

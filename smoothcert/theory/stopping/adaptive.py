@@ -5,17 +5,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from smoothcert.theory.confidence import draws_needed, lower_bound
-from smoothcert.theory.stopping.protocol import Look, Stopped, Verdict
+from smoothcert.theory.confidence import draws_needed
+from smoothcert.theory.stopping.claims import Claims
+from smoothcert.theory.stopping.protocol import Look, Verdict
 
 
 class AdaptiveRule(ABC):
-    def __init__(self, *, n: int, n0: int, alpha: float, allowance: float, first_look: int) -> None:
-        self._n0 = n0
+    def __init__(self, claims: Claims, *, n0: int, first_look: int) -> None:
+        self.schedule, self._claims, self._n0, self._first_look = claims.schedule, claims, n0, first_look
+        n = self.schedule.looks[-1]
         self._most_selection = min(n0 + n // 10, 32 * max(n0, 100))
-        self._first_look = first_look
-        self._alpha, self._allowance = alpha, allowance
-        self._wrong_class_draws = min(n, 10 * draws_needed(p=0.5, alpha=alpha))
         self.most_draws = self._most_selection + n
 
     def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
@@ -31,24 +30,19 @@ class AdaptiveRule(ABC):
     def decide(self, looks: Sequence[Look], *, wrong: bool) -> int | Verdict:
         if looks:
             return self.at(looks[-1], wrong=wrong)
-        return self._wrong_class_draws if wrong else self._first_look
+        return (wrong and self.schedule.wrong_class_draws) or self._first_look
 
     def at(self, look: Look, *, wrong: bool) -> int | Verdict:
-        if not wrong:
-            return self._after(look)
-        # `wrong` follows from the selection draws alone, so this single test has all of alpha to itself.
-        if look.draws != self._wrong_class_draws:
-            raise KeyError(look.draws)
-        if lower_bound(votes=look.votes, draws=look.draws, alpha=self._alpha) - self._allowance > 0.5:
-            return Verdict(True, 0.5, 0.0, "wrong_class")
-        return no_claim("unconfirmed")
+        return (not wrong and self._next_look(look)) or self._claims.at(look, wrong=wrong)
 
     @abstractmethod
-    def _after(self, look: Look) -> int | Verdict: ...
+    def _next_look(self, look: Look) -> int | None:
+        """The total of draws to go on to, or None to stop here."""
 
 
-def no_claim(stopped: Stopped) -> Verdict:
-    return Verdict(False, 0.0, 0.0, stopped)
+def wrong_class_draws(*, n: int, alpha: float) -> int:
+    """Ten times what unanimous votes need, which confirms a class that has about two thirds of them."""
+    return min(n, 10 * draws_needed(p=0.5, alpha=alpha))
 
 
 def plausible_misses(look: Look, *, draws: int, z: float) -> tuple[float, float]:

@@ -19,6 +19,7 @@ Counts = NDArray[np.int64]
 # size. With at most 300 looks, the share _MARGIN of alpha that is never spent covers both several times over.
 _CUT = 1e-9
 _MARGIN = 1e-5
+_LONGEST_CHECK_SECONDS = 10
 
 
 def chance_of_at_most(misses: ArrayLike, *, draws: ArrayLike, p: ArrayLike) -> Floats:
@@ -97,6 +98,35 @@ def union_boundaries(looks: Sequence[int], *, p: Floats, last: Counts, alpha: fl
         columns.append(np.minimum(most_misses(draws=draws, p=p, level=spare * spending[k] - spent), last))
         spent += chance_of_at_most(columns[-1], draws=draws, p=p)
     return np.maximum.accumulate(np.stack([*columns, last], axis=1), axis=1)
+
+
+def chance_of_passing(looks: Sequence[int], boundary: Sequence[int], *, p: float, alpha: float) -> float:
+    """A bound on the chance that a test passes at the rate `p`. It is all but exact wherever it is above `alpha`.
+
+    >>> round(chance_of_passing([2, 4], [0, 1], p=0.5, alpha=0.1), 6)  # 1/4, and 2 of the 16 paths after that.
+    0.375
+    """
+    # Misses never fall, so a look adds a chance only if its boundary is above every earlier one.
+    highest = np.maximum.accumulate([-1, *boundary])
+    kept = np.flatnonzero(np.diff(highest) > 0)
+    draws, most = np.asarray(looks)[kept], highest[1:][kept]
+    if (most >= draws).any():
+        return 1.0
+    in_full = float(chance_of_at_most(most, draws=draws, p=p).sum())
+    if in_full <= alpha or exact_seconds(draws.tolist(), p=np.array([p])) > _LONGEST_CHECK_SECONDS:
+        return in_full
+    tail = -math.log(_CUT * alpha)
+    fewest, waiting, taken, passed = 0, np.ones(1), 0, 4 * len(kept) * _CUT * alpha  # The cut tails count as passes.
+    for total, limit in zip(draws.tolist(), most.tolist(), strict=True):
+        first, step = _binomial(total - taken, p, tail)
+        fewest, taken = fewest + first, total
+        waiting = np.convolve(waiting, step)[: max(_window(total, p, tail)[1] - fewest + 1, 1)]
+        passing = max(limit - fewest + 1, 0)
+        passed += float(waiting[:passing].sum())
+        fewest, waiting = fewest + passing, waiting[passing:]
+        if not waiting.size:
+            break
+    return min(passed, in_full)
 
 
 def _spare(last: ArrayLike, *, draws: int, p: ArrayLike, alpha: float) -> Floats:

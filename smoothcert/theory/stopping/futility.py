@@ -48,6 +48,9 @@ def hopeless_above(looks: Sequence[int], *, last: Counts, shift: Floats) -> Coun
     share = np.asarray(looks) / n
     total = last[:, None] + 0.5
     rate = total / n
+    # z is how many standard deviations above that path a run may stray. Giving up at z loses about exp(-z²/2) of the
+    # runs, so z² grows with the logarithms of the loss allowed and of the share of draws taken. The two constants are
+    # a choice, not a derivation: `benchmarks/stopping.py` measures the draws that they save and the accuracy they lose.
     care = -np.log(shift[:, None])
     z = np.sqrt(np.maximum(care - (1.1 + care / 4) * np.log(share), 0))
     skew = (z * z - 1) / 6 * (1 - 2 * rate) * (1 - 2 * share)

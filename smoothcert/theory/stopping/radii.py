@@ -1,6 +1,6 @@
 """The rule that decides given radii: one sequential test for each, on the same draws, each with all of alpha."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.protocol import Floats
 from smoothcert.theory.stopping import boundaries
-from smoothcert.theory.stopping.adaptive import AdaptiveRule, no_claim, plausible_misses
+from smoothcert.theory.stopping.adaptive import AdaptiveRule, plausible_misses, wrong_class_draws
 from smoothcert.theory.stopping.boundaries import Counts
+from smoothcert.theory.stopping.claims import Claims
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
-from smoothcert.theory.stopping.protocol import Look, Schedule, Stopped, Verdict
+from smoothcert.theory.stopping.protocol import Look, Schedule
 from smoothcert.vocabulary import Norm
 
 _EXACT_RATIOS = (1.06, 1.12, 1.25, 1.5)
@@ -36,31 +37,22 @@ class RadiiRule(AdaptiveRule):
         hopeless = hopeless_above(self._looks, last=passing[:, -1], shift=shift)
 
         self._index = {draws: k for k, draws in enumerate(self._looks)}
-        self._passing = passing[::-1].T.tolist()
         self._settling = [_settling(*columns) for columns in zip(passing.T.tolist(), hopeless.T.tolist(), strict=True)]
-        super().__init__(n=n, n0=n0, alpha=alpha, allowance=allowance, first_look=self._looks[0])
-        self.schedule = Schedule(
+        schedule = Schedule(
             looks=tuple(self._looks),
-            wrong_class_draws=self._wrong_class_draws,
+            wrong_class_draws=wrong_class_draws(n=n, alpha=alpha),
             radii=self._radii,
             vote_rates=self._rates,
             most_misses=tuple(map(tuple, passing.tolist())),
             allowance=allowance,
         )
+        super().__init__(Claims(schedule, noise, norm, alpha), n0=n0, first_look=self._looks[0])
 
-    def _after(self, look: Look) -> int | Verdict:
-        k, misses = self._index[look.draws], look.draws - look.votes
-        final = k == len(self._looks) - 1
-        if not final and bisect_right(self._settling[k], misses) % 2:
-            return self._next_look(look, k)
-        passed = len(self._radii) - bisect_left(self._passing[k], misses)
-        stopped: Stopped = "all_radii" if passed == len(self._radii) else "all_draws" if final else "futile"
-        if not passed:
-            return no_claim(stopped)
-        return Verdict(True, self._rates[passed - 1], self._radii[passed - 1], stopped)
-
-    def _next_look(self, look: Look, k: int) -> int:
+    def _next_look(self, look: Look) -> int | None:
         """The first look with a fair chance of settling the input. Skipping a look only drops a chance to pass."""
+        k = self._index[look.draws]
+        if k == len(self._looks) - 1 or bisect_right(self._settling[k], look.draws - look.votes) % 2 == 0:
+            return None
         for later in range(k + 1, len(self._looks) - 1):
             fewest, most = plausible_misses(look, draws=self._looks[later], z=1.6)
             edges = self._settling[later]

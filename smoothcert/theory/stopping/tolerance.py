@@ -15,10 +15,11 @@ from scipy import special
 
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import Noise
-from smoothcert.theory.stopping.adaptive import AdaptiveRule, no_claim
+from smoothcert.theory.stopping.adaptive import AdaptiveRule, wrong_class_draws
 from smoothcert.theory.stopping.boundaries import most_misses
+from smoothcert.theory.stopping.claims import Claims, band_bound
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
-from smoothcert.theory.stopping.protocol import Band, Look, Schedule, Verdict
+from smoothcert.theory.stopping.protocol import Band, Look, Schedule
 from smoothcert.vocabulary import Norm
 
 DEFAULT_TOLERANCE = 0.01
@@ -39,7 +40,7 @@ class ToleranceRule(AdaptiveRule):
     def __init__(
         self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, allowance: float, tolerance: float
     ) -> None:
-        self._noise, self._norm, self._n = noise, norm, n
+        self._n = n
         self._bands = _plan_bands(noise, norm=norm, n=n, alpha=alpha, tolerance=tolerance)
         self._lows = [band.low for band in self._bands]
         planned = sorted({band.draws for band in self._bands})
@@ -51,50 +52,36 @@ class ToleranceRule(AdaptiveRule):
         last = most_misses(draws=n, p=half, level=alpha)
         hopeless = hopeless_above(looks, last=last, shift=affordable_shift(p=half, n=n) / 4)
         self._hopeless = dict(zip(looks, hopeless[0].tolist(), strict=True))
-        super().__init__(n=n, n0=n0, alpha=alpha, allowance=allowance, first_look=looks[0])
-        self.schedule = Schedule(
+        schedule = Schedule(
             looks=tuple(planned),
-            wrong_class_draws=self._wrong_class_draws,
+            wrong_class_draws=wrong_class_draws(n=n, alpha=alpha),
             tolerance=tolerance,
             bands=self._bands,
             allowance=allowance,
         )
+        super().__init__(Claims(schedule, noise, norm, alpha), n0=n0, first_look=looks[0])
 
-    def _after(self, look: Look) -> int | Verdict:
-        final = look.draws == self._n
-        if look.draws - look.votes > self._hopeless[look.draws]:
-            return no_claim("all_draws" if final else "futile")
-        if look.draws not in self._planned:
-            return self._next_look(look)
-        bound, home = self._bound(look)
-        p_lower = bound - self._allowance
-        if not final and (p_lower <= 0.5 or home.draws > look.draws):
-            return self._next_look(look)
-        if p_lower <= 0.5:
-            return no_claim("all_draws")
-        radius = self._noise.radius(p_lower, self._norm)
-        return Verdict(True, p_lower, radius, "all_draws" if final else "tolerance")
+    def _next_look(self, look: Look) -> int | None:
+        if look.draws - look.votes > self._hopeless[look.draws] or look.draws == self._n:
+            return None
+        if look.draws in self._planned:
+            bound = band_bound(self._bands, look)
+            if bound - self.schedule.allowance > 0.5 and self._home(look, bound).draws <= look.draws:
+                return None
+        return self._look_worth_taking(look)
 
-    def _bound(self, look: Look) -> tuple[float, Band]:
-        """The least rate from a half up that this look does not reject, and the band whose plan applies."""
-        bounds = {0.0: 0.0}
-        for band in self._bands:
-            level = band.alpha if band.draws == look.draws else band.alpha_elsewhere
-            if level not in bounds:
-                bounds[level] = float(lower_bound(votes=look.votes, draws=look.draws, alpha=level))
-            if bounds[level] < band.high:
-                break
-        p_lower = max(bounds[level], band.low)
-        # A bound that stops on an edge belongs to the band below, unless even the strictest test gets past the edge.
-        strictest = bounds.get(self._bands[0].alpha_elsewhere)
-        if strictest is None:
-            strictest = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self._bands[0].alpha_elsewhere))
-        return p_lower, self._bands[self._band_of(max(p_lower, strictest))]
+    def _home(self, look: Look, bound: float) -> Band:
+        """The band whose plan applies to this bound.
+
+        A bound that stops on an edge belongs to the band below, unless even the strictest test gets past the edge.
+        """
+        strictest = float(lower_bound(votes=look.votes, draws=look.draws, alpha=self._bands[0].alpha_elsewhere))
+        return self._bands[self._band_of(max(bound, strictest))]
 
     def _band_of(self, p: float) -> int:
         return max(bisect_left(self._lows, p) - 1, 0)
 
-    def _next_look(self, look: Look) -> int:
+    def _look_worth_taking(self, look: Look) -> int:
         """The first look planned for a band that the bound may yet land in, or a scout while a half is plausible."""
         rate = (look.votes + 2) / (look.draws + 4)
         error = math.sqrt(rate * (1 - rate) / look.draws)

@@ -1,13 +1,16 @@
-"""Certificates and ceilings as records: for one query, and for many rows at once."""
+"""Bounds that need no model: certificates and ceilings at a vote rate, and the limits for any classifier."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import TypeVar
 
-from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.errors import InputError
+from smoothcert.jobs.certify.schema import CertifyRow, counts_as_certified
 from smoothcert.jobs.smoothing_bound.schema import MeanGap
 from smoothcert.results.wording import DOWN, UP, number
+from smoothcert.schemas.generator_query import GeneratorLimits, GeneratorQuery
 from smoothcert.schemas.smoothing_query import (
     Ceilings,
     CeilingsAt,
@@ -16,8 +19,10 @@ from smoothcert.schemas.smoothing_query import (
     SmoothingAnswer,
     SmoothingQuery,
 )
+from smoothcert.theory import generator as theory
 from smoothcert.theory.ceilings import CEILINGS, evaluate, hayes_divergence
 from smoothcert.theory.confidence import draws_needed, lower_bound
+from smoothcert.theory.generator_moduli import Modulus
 from smoothcert.theory.noise import Noise, make_noise
 from smoothcert.theory.noise.grid import rounding_allowance
 
@@ -72,7 +77,7 @@ def mean_gap(rows: Sequence[CertifyRow], at_p_lower: Sequence[CeilingsAt]) -> Me
     counted = [
         (row.radius, at)
         for row, at in zip(rows, at_p_lower, strict=True)
-        if row.prediction is not None and row.label in (None, row.prediction) and row.p_lower > 0.5
+        if counts_as_certified(row.label, row.prediction) and row.p_lower > 0.5
     ]
     if not counted:
         reasons = dict.fromkeys(["certificate", *CEILINGS], "No input has a certificate.")
@@ -128,3 +133,75 @@ def _draws_at(p: float, needed: float, alpha: float) -> int | None:
     counts = range(1, 10**12)
     place = bisect_left(counts, True, key=lambda n: bool(lower_bound(votes=p * n, draws=n, alpha=alpha) >= needed))
     return counts[place] if place < len(counts) else None
+
+
+T = TypeVar("T")
+
+
+def generator_bounds(query: GeneratorQuery) -> GeneratorLimits:
+    """Every limit whose conditions the query meets, and the reason for each that it does not."""
+    shares, modulus = query.given_shares(), query.given_modulus()
+    if shares is None:
+        raise InputError("Give class_probabilities, or a number of equal classes.", field="class_probabilities")
+    latent_radius = _latent_radius(query, modulus)
+
+    def radius() -> float:
+        return _given(latent_radius, "latent_radius or radius")
+
+    def omega() -> Modulus:
+        return _given(modulus, "lipschitz or modulus")
+
+    def dimension() -> int:
+        return _given(query.latent_dimension, "latent_dimension")
+
+    def quantile() -> float:
+        return theory.latent_quantile(shares=shares, quantile=query.quantile)
+
+    formulas: dict[str, Callable[[], float]] = {
+        "latent_radius": radius,
+        "radius": lambda: omega().radius(radius()) if query.radius is None else query.radius,
+        "fooled_within": lambda: theory.fooled_within(shares=shares, latent_radius=radius()),
+        "fooled_within_balanced": lambda: theory.fooled_within_balanced(shares=shares, latent_radius=radius()),
+        "fooled_within_equal_classes": lambda: theory.fooled_within_equal_classes(
+            shares=shares, latent_radius=radius()
+        ),
+        "both_fooled_within": lambda: theory.both_fooled_within(
+            shares=shares, disagreement=_given(query.disagreement, "disagreement"), latent_radius=radius()
+        ),
+        "checkerboard_fooled_within": lambda: theory.checkerboard_fooled_within(
+            dimension=dimension(), latent_radius=radius()
+        ),
+        "latent_quantile": quantile,
+        "latent_quantile_normalized": lambda: quantile() / theory.mean_latent_norm(dimension()),
+        "latent_mean": lambda: theory.latent_mean(shares=shares),
+        "latent_mean_normalized": lambda: theory.latent_mean(shares=shares) / theory.mean_latent_norm(dimension()),
+        "latent_mean_equal_classes": lambda: theory.latent_mean_equal_classes(shares=shares),
+        "image_quantile": lambda: omega().radius(quantile()),
+        "image_mean": lambda: omega().mean(shares) + query.wasserstein,
+    }
+    figures: dict[str, float | None] = {}
+    reasons = {}
+    for name, formula in formulas.items():
+        try:
+            figures[name] = formula()
+        except theory.Inapplicable as unmet:
+            figures[name], reasons[name] = None, str(unmet)
+    return GeneratorLimits(quantile=query.quantile, reasons=reasons, **figures)
+
+
+def _latent_radius(query: GeneratorQuery, modulus: Modulus | None) -> float | None:
+    if query.radius is None:
+        return query.latent_radius
+    if query.latent_radius is not None:
+        raise InputError("Give either latent_radius or radius, and not both.", field="radius")
+    if modulus is None:
+        raise InputError(
+            "A radius between images needs lipschitz or modulus. Without one, give latent_radius.", field="radius"
+        )
+    return modulus.latent_radius(query.radius)
+
+
+def _given(value: T | None, name: str) -> T:
+    if value is None:
+        raise theory.Inapplicable(f"It needs {name}.")
+    return value
