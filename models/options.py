@@ -29,8 +29,14 @@ class LoadOptions:
     def __post_init__(self) -> None:
         if self.threshold is not None and not (isinstance(self.threshold, Real) and math.isfinite(self.threshold)):
             raise InputError(f"threshold must be a finite number, not {self.threshold!r}.", field="threshold")
-        if self.input_layout not in (None, *get_args(Layout)):
-            raise InputError("input_layout must be channels_first or channels_last.", field="input_layout")
+        choices = {
+            "role": (None, *get_args(Role)),
+            "precision": get_args(Precision),
+            "input_layout": (None, *get_args(Layout)),
+        }
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be {' or '.join(filter(None, allowed))}.", field=name)
 
     def normalization(self) -> Normalization | None:
         """The user's own choice, if they made one."""

@@ -1,4 +1,7 @@
-"""A job as a person states it, with files in place of ids, split into a request and what must be uploaded."""
+"""A job as a person states it, with files in place of ids, split into a request and its files.
+
+The library, the client and the command line all come this way.
+"""
 
 import inspect
 import os
@@ -23,6 +26,9 @@ class LocalModelOptions(ModelOptions):
 
     model_config = ConfigDict(protected_namespaces=())
 
+    # No limit on their length, which is there for a URL's sake.
+    mean: list[float] | None = Field(default=None, min_length=1)
+    std: list[float] | None = Field(default=None, min_length=1)
     model_class: str | Callable[..., Any] | None = None
     """Your own class for the checkpoint, as net.py:Net or package.module:Net. It runs on this machine only."""
     model_args: dict[str, Any] | list[Any] | None = None
@@ -226,3 +232,18 @@ def local_path(source: str | os.PathLike[str], field: str, *, model: bool) -> Pa
 
         return download(text.removeprefix("hf:").removeprefix("//"))
     raise InputError(f"There is no file or folder {text!r}.", field=field)
+
+
+def with_labels(x: Any, y: Any) -> Any:
+    """A job's dataset, from inputs that may be a file and labels that may be absent."""
+    if y is not None and (isinstance(x, str | os.PathLike) or stored_id(x) or hasattr(x, "read_rows")):
+        raise InputError("Give y only with an array x; a data file brings its own labels.", field="y")
+    return x if y is None else (x, y)
+
+
+def named_device(device: Any) -> str:
+    """Checked without torch, which takes seconds to import."""
+    name = f"cuda:{device}" if type(device) is int else str(device)
+    if not re.fullmatch("(cpu|cuda)(:(0|[1-9][0-9]?))?", name):
+        raise InputError("Give cpu, cuda or cuda:N.", field="device")
+    return name

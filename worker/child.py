@@ -31,9 +31,10 @@ TUNING = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
 WATCH_SECONDS = 0.05
+# A task fails its job when the costs of its retries add up to 1: after four crashes, or after passing a limit twice.
+# The second try at a limit is in a new process, where no other job's models take up memory.
 CRASH_RETRY_COST = 1 / 4
 LIMIT_RETRY_COST = 1 / 2
-"""A second try starts in a new process, which holds no other job's models."""
 
 
 class Child:

@@ -5,21 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from smoothcert.datasets.convert import convert
-from smoothcert.datasets.options import DataOptions
-from smoothcert.models.load import LoadOptions, load_network
+from smoothcert.jobs.opening import loader_options
+from smoothcert.models.load import load_network
 from smoothcert.models.network import Network
 from smoothcert.schemas.uploads import DatasetInfo, DatasetUpload, ModelInfo, ModelUpload, UploadOptions
 from smoothcert.store.facade import Store
 
 
-def _arguments(options: UploadOptions) -> dict[str, Any]:
-    given = options.model_dump(exclude={"name"}, exclude_defaults=True)
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+def _stated(options: UploadOptions) -> dict[str, Any]:
+    return options.model_dump(exclude={"name"}, exclude_defaults=True)
 
 
 def read_model(store: Store, upload: ModelUpload, temp_dir: Path) -> Network:
     with store.blobs.on_disk(store.models.file(upload.id), temp_dir) as path:
-        return load_network(path, LoadOptions(**_arguments(upload.options)), store.settings.limits)
+        return load_network(path, loader_options("model", _stated(upload.options)), store.settings.limits)
 
 
 def describe_model(network: Network) -> ModelInfo:
@@ -44,5 +43,5 @@ def convert_dataset(store: Store, upload: DatasetUpload, temp_dir: Path) -> Data
         store.blobs.on_disk(store.datasets.file(upload.id), temp_dir) as source,
         store.blobs.filling(store.datasets.converted(upload.id), f"datasets/{upload.id}/scratch", temp_dir) as folder,
     ):
-        info = convert(source, folder, DataOptions(**_arguments(upload.options)), store.settings.limits)
+        info = convert(source, folder, loader_options("dataset", _stated(upload.options)), store.settings.limits)
     return DatasetInfo.model_validate(asdict(info))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from pydantic import RootModel
 from smoothcert.cli.results import Outputs, deliver, remark
 from smoothcert.client.bars import bar
 from smoothcert.errors import InputError, Reading, UnstatedError
-from smoothcert.inputs import Cited, Draft, answered, draft, local_path, stored_id, with_class
+from smoothcert.inputs import Cited, Draft, answered, draft, local_path, named_device, stored_id
 from smoothcert.limits import Limits
 from smoothcert.schemas.faults import parse
 
@@ -32,11 +33,10 @@ def run_here(
     ask: Callable[[UnstatedError], Reading] | None = None,
 ) -> None:
     job = draft(kind, fields)
-    if device and not re.fullmatch("cpu|cuda(:[0-9]{1,2})?", device):
-        raise InputError("Give cpu, cuda or cuda:N.", field="device")
-    paths = {cited.ref.id: _path(cited) for cited in job.cited}
+    device = device and named_device(device)
+    job = replace(job, cited=[replace(cited, source=_path(cited)) for cited in job.cited])
     job.request.check()
-    outcome = answered(job, lambda job: _run(job, paths, device, progress), ask)
+    outcome = answered(job, lambda job: _run(job, device, progress), ask)
     try:
         for network in outcome.models.values():
             from smoothcert.models.save import to_safetensors
@@ -50,22 +50,11 @@ def run_here(
         remark(f"The job made {len(outcome.files):,} files. To keep them, run it with --files FOLDER and this seed.")
 
 
-def _run(job: Draft, paths: dict[str, Path], device: str | None, progress: bool | None) -> "Outcome[Any, Any]":
+def _run(job: Draft, device: str | None, progress: bool | None) -> "Outcome[Any, Any]":
     with bar(job.request.kind, progress) as advance:  # torch takes seconds to import, so quick refusals come first.
-        import torch
+        from smoothcert.api import run_draft
 
-        from smoothcert.api import run
-        from smoothcert.datasets.options import DataOptions
-        from smoothcert.models.load import LoadOptions
-
-        if device and device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-            raise InputError(f"torch finds {torch.cuda.device_count()} CUDA devices here.", field="device")
-        files, options = {}, {}
-        for cited in job.cited:
-            _, id, role = cited.ref
-            files[id], stated = with_class(paths[id], cited.options)
-            options[id] = (DataOptions if role == "dataset" else LoadOptions)(**_frozen(stated))
-        return run(job.request, files, advance, options=options, device=device, limits=_limits())
+        return run_draft(job, advance, device=device, limits=_limits())
 
 
 def _path(cited: Cited) -> Path:
@@ -73,10 +62,6 @@ def _path(cited: Cited) -> Path:
     if stored_id(cited.source):
         raise InputError(f"{cited.source} is an id on a service: give its --url.", field=field)
     return local_path(cited.source, field, model=role not in ("dataset", "job"))
-
-
-def _frozen(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
 
 
 def _limits() -> Limits:

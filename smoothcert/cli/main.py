@@ -81,6 +81,10 @@ class Commands(click.Group):
             _leave(error, f"Error: {error}", EXIT_FAILURE)
         except KeyboardInterrupt as interrupt:
             _leave(interrupt, "\nInterrupted.", EXIT_INTERRUPTED)
+        except Exception as error:
+            if "KeyboardInterrupt" not in str(error):  # As Pydantic reports one that lands while it builds a schema.
+                raise
+            _leave(error, "\nInterrupted.", EXIT_INTERRUPTED)
 
 
 def _leave(error: BaseException, message: str, code: int) -> None:

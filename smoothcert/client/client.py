@@ -2,37 +2,30 @@
 
 import os
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Never, Self
 
 from pydantic import RootModel
 
 from smoothcert.client.finished import Finished
+from smoothcert.client.interrupts import on_first_interrupt
+from smoothcert.client.kinds import JobMethods, given_keywords
 from smoothcert.client.packing import Given, given_like, network_of, pack_dataset, pack_model, pack_network
 from smoothcert.client.resources import Jobs, Models, Uploads, read_limits
 from smoothcert.client.transport import Transport
-from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.errors import InputError, Reading, SmoothcertError, UnstatedError
 from smoothcert.inputs import CLASS_OPTIONS, Cited, Draft, LocalModelOptions, answered, draft, stored_id, with_class
 from smoothcert.jobs.status import Job
 from smoothcert.limits import Limits
-from smoothcert.schemas.base import JobRequest
+from smoothcert.schemas.base import JobRequest, NoiseName
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.generator_query import GeneratorLimits, GeneratorQuery
 from smoothcert.schemas.operations import Readiness, WorkerInfo
 from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
-from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload
-
-if TYPE_CHECKING:
-    from smoothcert.jobs.attack.schema import AttackResult, AttackRow
-    from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
-    from smoothcert.jobs.generator_bound.schema import GeneratorBoundResult, GeneratorBoundRow
-    from smoothcert.jobs.modulus.schema import ModulusResult, ModulusRow
-    from smoothcert.jobs.predict.schema import PredictResult, PredictRow
-    from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundResult, SmoothingBoundRow
-    from smoothcert.jobs.sweep.schema import SweepResult, SweepRow
-    from smoothcert.jobs.train.schema import TrainResult, TrainRow
+from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, Preset
+from smoothcert.vocabulary import Layout, Precision, Role
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -44,7 +37,7 @@ class _Sent(NamedTuple):
     options: dict[str, Any]
 
 
-class Client:
+class Client(JobMethods):
     """A smoothcert service. `url` and `key` default to SMOOTHCERT_URL and SMOOTHCERT_KEY.
 
     Wherever a job takes a model, give a path, a hub name, an `nn.Module`, an upload or its id. For a dataset, give
@@ -73,11 +66,30 @@ class Client:
     def close(self) -> None:
         self._transport.http.close()
 
-    def upload_model(self, model: Any, *, example: Any = None, **options: Any) -> ModelUpload:
-        """`options` are those of ModelOptions, and `model_class`, `model_args` and `input_shape`.
+    def upload_model(
+        self,
+        model: Any,
+        *,
+        example: Any = None,
+        name: str | None = None,
+        role: Role | None = None,
+        architecture: str | None = None,
+        normalize: Preset | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        precision: Precision = "float32",
+        threshold: float | None = None,
+        input_layout: Layout | None = None,
+        model_class: str | Callable[..., Any] | None = None,
+        model_args: Mapping[str, Any] | Sequence[Any] | None = None,
+        input_shape: Sequence[int] | None = None,
+        **unknown: Never,
+    ) -> ModelUpload:
+        """Send a model, unless the service has it. The keywords say what its file does not.
 
         A module, or a checkpoint with its class, is exported for inputs like those in the batch `example`.
         """
+        options = {key: value for key, value in given_keywords(locals()).items() if key not in ("model", "example")}
         return self._upload_model(model, options, lambda: None if example is None else given_like(example))
 
     def _upload_model(self, model: Any, options: dict[str, Any], given: Callable[[], Given | None]) -> ModelUpload:
@@ -94,11 +106,28 @@ class Client:
             named = source is not model or bool(chosen.name)
             return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named)
 
-    def upload_dataset(self, x: Any, y: Any = None, **options: Any) -> DatasetUpload:
-        """`x` is a file, a folder, or inputs with the labels `y`. `options` are those of DatasetOptions."""
-        chosen = parse(DatasetOptions, options)
+    def upload_dataset(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        name: str | None = None,
+        inputs: str | None = None,
+        labels: str | None = None,
+        split: Literal["train", "validation", "test"] | None = None,
+        layout: Layout | None = None,
+        shape: Sequence[int] | None = None,
+        classes: Sequence[str] | None = None,
+        ignore: Sequence[str] | None = None,
+        decimal: Literal["point", "comma"] | None = None,
+        divide_by: float | None = None,
+        **unknown: Never,
+    ) -> DatasetUpload:
+        """Send a file, a folder, or the inputs `x` with the labels `y`. The keywords say what the data does not."""
+        options = given_keywords(locals())
+        source, chosen = options.pop("dataset", None), parse(DatasetOptions, options)
         with TemporaryDirectory(prefix="smoothcert-") as scratch:
-            path, name = pack_dataset(_with_labels(x, y), Path(scratch))
+            path, name = pack_dataset(source, Path(scratch))
             named = bool(chosen.name)
             return self.datasets.send(
                 path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named
@@ -124,15 +153,32 @@ class Client:
         return answered(draft(kind, fields), lambda job: self._finish(self._resolve(job, sent), on_queued), on_unstated)
 
     def _finish(self, request: JobRequest, on_queued: Callable[[Job], None]) -> Finished[Any, Any]:
-        key = secrets.token_hex(16)
+        posted: list[str] = []
+        interrupted = False
+
+        def interrupt() -> None:
+            """The wait then ends by itself. A job that is still being posted is canceled as soon as its id is known."""
+            nonlocal interrupted
+            interrupted = True
+            for id in posted:
+                try:
+                    self._transport.send_apart("POST", f"/v1/jobs/{id}/cancel")
+                except SmoothcertError:
+                    raise KeyboardInterrupt from None
+
         try:
-            on_queued(job := self.jobs.submit(request, idempotency_key=key))
-            return Finished(self.jobs, self.jobs.wait(job.id))
-        except KeyboardInterrupt as interrupt:
-            # The key finds the job even if the interrupt came before its id did.
-            job = self.jobs.cancel(self.jobs.submit(request, idempotency_key=key).id)
-            interrupt.add_note(f"The job {job.id} is {job.status}. Its finished rows are kept.")
+            with on_first_interrupt(interrupt):
+                posted.append((job := self.jobs.submit(request)).id)
+                if not interrupted:
+                    on_queued(job)
+                    job = self.jobs.wait(job.id)
+            if interrupted:
+                raise KeyboardInterrupt
+        except KeyboardInterrupt as error:
+            for job in map(self.jobs.cancel, posted):
+                error.add_note(f"The job {job.id} is {job.status}. Its finished rows are kept.")
             raise
+        return Finished(self.jobs, job)
 
     def _resolve(self, job: Draft, sent: dict[str, _Sent]) -> JobRequest:
         """Datasets go first, since a module is exported for their shape. `sent` is kept from attempt to attempt."""
@@ -189,47 +235,6 @@ class Client:
         recorded = info.given_shape is not None or info.format == "images"
         return Given(tuple(info.given_shape or info.shape), recorded, info.single, info.format != "images")
 
-    def certify(
-        self, model: Any, x: Any, y: Any = None, *, sigma: float, **fields: Any
-    ) -> "Finished[CertifyResult, CertifyRow]":
-        """A radius for each input, within which the smoothed classifier keeps its class."""
-        return self.run("certify", model=model, dataset=_with_labels(x, y), sigma=sigma, **fields)
-
-    def predict(
-        self, model: Any, x: Any = None, y: Any = None, *, sigma: float, **fields: Any
-    ) -> "Finished[PredictResult, PredictRow]":
-        """The smoothed class of each input. For a few, `inputs=` in place of `x` spares the upload."""
-        return self.run("predict", model=model, dataset=_with_labels(x, y), sigma=sigma, **fields)
-
-    def smoothing_bound(
-        self, model: Any = None, x: Any = None, y: Any = None, **fields: Any
-    ) -> "Finished[SmoothingBoundResult, SmoothingBoundRow]":
-        """Each certificate beside its ceilings. Give `sigma`, or a finished fixed-n `job`."""
-        return self.run("smoothing_bound", model=model, dataset=_with_labels(x, y), **fields)
-
-    def sweep(
-        self, model: Any, x: Any, y: Any = None, *, sigmas: Sequence[float], **fields: Any
-    ) -> "Finished[SweepResult, SweepRow]":
-        """Certify at several σ, with one model or with a list of one for each."""
-        models = {"models" if isinstance(model, list | tuple) else "model": model}
-        return self.run("sweep", dataset=_with_labels(x, y), sigmas=sigmas, **models, **fields)
-
-    def modulus(self, generator: Any, **fields: Any) -> "Finished[ModulusResult, ModulusRow]":
-        """How far a generator's image can move when its latent moves."""
-        return self.run("modulus", generator=generator, **fields)
-
-    def generator_bound(self, generator: Any, **fields: Any) -> "Finished[GeneratorBoundResult, GeneratorBoundRow]":
-        """How robust any classifier could be on a generator's data."""
-        return self.run("generator_bound", generator=generator, **fields)
-
-    def attack(self, model: Any, x: Any = None, y: Any = None, **fields: Any) -> "Finished[AttackResult, AttackRow]":
-        """The smallest perturbations found that change the class, on a dataset or on a `generator`'s images."""
-        return self.run("attack", model=model, dataset=_with_labels(x, y), **fields)
-
-    def train(self, x: Any, y: Any = None, **fields: Any) -> "Finished[TrainResult, TrainRow]":
-        """Train an `architecture`, or fine-tune a `model`. The result's `model` is the new one's id."""
-        return self.run("train", dataset=_with_labels(x, y), **fields)
-
     def demo(self) -> Job:
         """Queue the bundled example."""
         return self._transport.call(Job, "POST", "/v1/demo", headers={"Idempotency-Key": secrets.token_hex(16)})
@@ -249,14 +254,40 @@ class Client:
         request = {"jobs": ids, "logs": texts, "file": file, "radii": radii and list(radii)}
         return self._transport.send("POST", "/v1/report", json=request)
 
-    def smoothing_bounds(self, **fields: Any) -> SmoothingAnswer:
-        """The radius and the ceilings at a vote rate. `fields` are those of SmoothingQuery."""
-        query = parse(SmoothingQuery, fields).model_dump(exclude_none=True)
+    def smoothing_bounds(
+        self,
+        *,
+        p: float | None = None,
+        sigma: float,
+        dimension: int,
+        noise: NoiseName = "gaussian",
+        exponent: float | None = None,
+        norm: str = "l2",
+        radius: float | None = None,
+        alpha: float = 0.001,
+        **unknown: Never,
+    ) -> SmoothingAnswer:
+        """The radius and the ceilings at a vote rate. It needs no model."""
+        query = parse(SmoothingQuery, given_keywords(locals())).model_dump(exclude_none=True)
         return self._transport.call(SmoothingAnswer, "GET", "/v1/bounds/smoothing", params=query)
 
-    def generator_bounds(self, **fields: Any) -> GeneratorLimits:
-        """The limits for any classifier with given class shares. `fields` are those of GeneratorQuery."""
-        query = parse(GeneratorQuery, fields).model_dump(mode="json")
+    def generator_bounds(
+        self,
+        *,
+        class_probabilities: Sequence[float] | None = None,
+        classes: int | None = None,
+        lipschitz: float | None = None,
+        modulus: Sequence[Mapping[str, float]] | None = None,
+        latent_radius: float | None = None,
+        radius: float | None = None,
+        quantile: float = 0.25,
+        disagreement: float | None = None,
+        wasserstein: float = 0,
+        latent_dimension: int | None = None,
+        **unknown: Never,
+    ) -> GeneratorLimits:
+        """The limits for any classifier with given class shares. It needs no model."""
+        query = parse(GeneratorQuery, given_keywords(locals())).model_dump(mode="json")
         return self._transport.call(GeneratorLimits, "POST", "/v1/bounds/generator", json=query)
 
     def workers(self) -> list[WorkerInfo]:
@@ -283,12 +314,6 @@ def _model_and_options(model: Any, options: dict[str, Any]) -> tuple[Any, ModelO
     checked = parse(LocalModelOptions, options)
     source, rest = with_class(model, {name: getattr(checked, name) for name in options})
     return source, parse(ModelOptions, rest)
-
-
-def _with_labels(x: Any, y: Any) -> Any:
-    if y is not None and (isinstance(x, str | os.PathLike) or stored_id(x)):
-        raise InputError("Give y only with an array x; a data file brings its own labels.", field="y")
-    return x if y is None else (x, y)
 
 
 def _label(name: str) -> str:

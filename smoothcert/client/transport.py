@@ -50,7 +50,7 @@ def error_for(problem: Problem) -> SmoothcertError:
 class Transport:
     def __init__(self, url: str, key: str | None, patience: float) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
-        self._patience, self._answered = patience, False
+        self._key, self._patience, self._answered = key, patience, False
         headers = {"User-Agent": f"smoothcert/{__version__}"}
         if key := (key or "").strip():
             if not (key.isascii() and key.isprintable()):
@@ -108,6 +108,12 @@ class Transport:
 
     def send(self, method: str, path: str, **request: Any) -> bytes:
         return self.retrying(lambda: self.once(method, path, **request))
+
+    def send_apart(self, method: str, path: str) -> None:
+        """One attempt on a connection of its own, for a signal handler, which may run in the middle of another call."""
+        apart = Transport(self.url, self._key, patience=0)
+        with apart.http:
+            apart.send(method, path)
 
     def parse(self, schema: type[ModelT], body: bytes | str) -> ModelT:
         try:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
+from smoothcert.engine.noisy import Subspace, from_rows, to_rows
 from smoothcert.engine.replay import release_memory
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.threads import run_on_threads, thread_count
 from smoothcert.engine.tuned import Form, TunedModel
 from smoothcert.engine.tuning import best_batch, draws_per_second
-from smoothcert.engine.votes import Subspace, Voter, from_rows, to_rows
+from smoothcert.engine.votes import Voter
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.gaussian import Gaussian
 from smoothcert.vocabulary import Precision

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.streams import Phase
-from smoothcert.engine.votes import Span, Voter
+from smoothcert.engine.votes import Voter
 from smoothcert.theory.smoothing import choose_class
 from smoothcert.theory.stopping import Look, Rule, Verdict
 

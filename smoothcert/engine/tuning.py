@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import torch
 
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.threads import thread_count
-from smoothcert.engine.votes import Span, Voter
+from smoothcert.engine.votes import Voter
 
 _MOST_INPUT_BYTES = {"cpu": 2**23, "cuda": 2**28}
 _LONG_BATCH_SECONDS = {"cpu": 0.08, "cuda": 0.03}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import UnstatedError
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.preflight.sample import outputs_of, sample_of
-from smoothcert.jobs.searching import kept_with
 from smoothcert.jobs.thresholds import with_cut
 from smoothcert.models.feeding import Inputs, choose_feed, other_layout, takes_rows, unknown_layout
 from smoothcert.models.network import Network
@@ -23,7 +23,6 @@ from smoothcert.theory.confidence import lead_p_value
 
 FindingT = TypeVar("FindingT")
 
-_KEPT_FINDINGS = 64
 _COMPARED_INPUTS = 256
 _MOST_P_VALUE = 0.001
 
@@ -128,13 +127,7 @@ def _as_rows(image: Dataset, array: tuple[int, ...]) -> Dataset:
 
 def _remembered(network: Network, key: object, find: Callable[[], FindingT]) -> FindingT:
     """Every turn of a job fits its dataset again, and must not repeat the trials."""
-    kept: dict[object, Any] = kept_with([network], ("fitting",), dict)
-    if key not in kept:
-        if len(kept) >= _KEPT_FINDINGS:
-            del kept[next(iter(kept))]
-        kept[key] = find()
-    found: FindingT = kept[key]
-    return found
+    return kept_with([network], ("fitting", key), find)
 
 
 def _warm(network: Network, settled: Network) -> Network:

@@ -34,6 +34,12 @@ Options = LoadOptions | DataOptions
 _first_hashes: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 
+def loader_options(role: str, stated: Mapping[str, Any]) -> Any:
+    """An upload's options, as the `DataOptions` or the `LoadOptions` that the reader of a file in this role takes."""
+    values: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+    return DataOptions(**values) if role == "dataset" else LoadOptions(**values)
+
+
 @contextmanager
 def opened(
     request: JobRequest, files: Mapping[str, Any], options: Mapping[str, Options], limits: Limits

@@ -1,7 +1,7 @@
 """Split a smoothed classifier's inputs into tasks, and take one turn at a task."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.preflight.precision import precision_notes
 from smoothcert.jobs.smoothed import Smoothed
 from smoothcert.jobs.stages import Plan
+from smoothcert.schemas.base import Record
 from smoothcert.schemas.preflight import Engine, Preflight
 
 _TASKS_WANTED = 32
@@ -26,6 +27,15 @@ class SamplingPlan(Plan):
     """The inputs in one task, whose draws share batches."""
     compiled: bool
     engine: Engine
+
+
+class SamplingState(Record):
+    """A task between turns."""
+
+    begun: int = 0
+    """How many of its inputs have had draws."""
+    tallies: list[Tally] = []
+    """Of those among them that have not ended."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +77,9 @@ def take_turn(
     """Sample the task's inputs until the turn is over. `n`, the most draws for one input, scales the progress."""
     smoothed = smoothed.compiled() if plan.compiled else smoothed
     indices, classes = smoothed.indices[task * plan.group : (task + 1) * plan.group], smoothed.engine.model.classes
-    state = state or {"begun": 0, "tallies": []}
-    tallies = [Tally(**tally) for tally in state["tallies"]]
-    tallies += [Tally(index, smoothed.label(index), [0] * classes) for index in indices[state["begun"] :]]
+    before = SamplingState.model_validate(state or {})
+    tallies = list(before.tallies)
+    tallies += [Tally(index, smoothed.label(index), [0] * classes) for index in indices[before.begun :]]
 
     @cache
     def inputs(index: int) -> torch.Tensor:
@@ -85,10 +95,9 @@ def take_turn(
     )
     unfinished = {tally.input for tally in waiting}
     begun = [tally for tally in waiting if any(tally.counts)]
+    after = SamplingState(begun=len(indices) - len(waiting) + len(begun), tallies=begun)
     return SampledTurn(
         finished={smoothed.indices.index(tally.input): tally for tally in tallies if tally.input not in unfinished},
         done=len(indices) - len(waiting) + sum(min(tally.taken / n, 1) for tally in begun),
-        state={"begun": len(indices) - len(waiting) + len(begun), "tallies": list(map(asdict, begun))}
-        if waiting
-        else None,
+        state=after.model_dump(mode="json") if waiting else None,
     )

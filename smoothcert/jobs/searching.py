@@ -2,11 +2,10 @@
 
 import math
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +15,7 @@ from smoothcert.engine.rewrites.graphs import private_copy, traces_truly
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
 from smoothcert.engine.threads import thread_count
 from smoothcert.errors import InputError, UnstatedError
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.stages import Step
 from smoothcert.measure.checkpoint import Clock, Paused, SearchCheckpoint
@@ -27,21 +27,7 @@ from smoothcert.models.feeding import check_generated
 from smoothcert.models.network import Network
 from smoothcert.schemas.base import RowT
 
-Kept = TypeVar("Kept")
-
-_warm: dict[tuple[object, ...], Any] = {}
 _CPU = torch.device("cpu")
-
-
-def kept_with(networks: list[Network], key: tuple[object, ...], make: Callable[[], Kept]) -> Kept:
-    """What `make` gives, kept for as long as all these networks stay warm. It must not hold the networks."""
-    key = (*map(id, networks), *key)
-    if key not in _warm:
-        _warm[key] = make()
-        for network in networks:
-            weakref.finalize(network, _warm.pop, key, None)
-    kept: Kept = _warm[key]
-    return kept
 
 
 def own_copy(inputs: Tensor) -> Tensor:

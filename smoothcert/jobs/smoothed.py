@@ -2,8 +2,6 @@
 
 import json
 import math
-import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -16,6 +14,7 @@ from smoothcert.engine.streams import Streams
 from smoothcert.engine.threads import thread_count
 from smoothcert.engine.votes import Voter
 from smoothcert.errors import InputError
+from smoothcert.jobs.cache import ENGINES
 from smoothcert.jobs.context import Context, device_name
 from smoothcert.jobs.fitting import fit
 from smoothcert.jobs.searching import projection_onto
@@ -25,9 +24,6 @@ from smoothcert.schemas.preflight import Engine
 from smoothcert.schemas.smoothing import SamplingRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.grid import grid_step
-
-_WARM_ENGINES = 8
-_warm: OrderedDict[tuple[object, ...], VotingEngine] = OrderedDict()
 
 
 @dataclass(frozen=True)
@@ -98,20 +94,12 @@ def selected(request: SamplingRequest, dataset: Dataset) -> range:
 def _warm_engine(
     pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device
 ) -> VotingEngine:
-    networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
-    key = (*map(id, networks), dataset.shape, device)
-    if key not in _warm:
-        rows = probe_rows(noise.dimension)
-        x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / rows)]))
-        _warm[key] = VotingEngine(
-            pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others
-        )
-        for network in filter(None, networks):  # An engine goes with its networks, before their ids can be reused.
-            weakref.finalize(network, _warm.pop, key, None)
-        if len(_warm) > _WARM_ENGINES:
-            _warm.popitem(last=False)
-    _warm.move_to_end(key)
-    return _warm[key]
+    def make() -> VotingEngine:
+        x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / probe_rows(noise.dimension))]))
+        return VotingEngine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others)
+
+    networks = [network for network in (pipeline.classifier, pipeline.denoiser, pipeline.generator) if network]
+    return ENGINES.get(networks, (dataset.shape, device), make)
 
 
 def smoothed_for(

@@ -7,8 +7,9 @@ from typing import cast
 import numpy as np
 import torch
 
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.streams import Phase
-from smoothcert.engine.votes import Span, Voter
+from smoothcert.engine.votes import Voter
 from smoothcert.theory.noise import Noise, SphericalNoise, VariateSource
 from smoothcert.theory.noise.protocol import Floats
 from smoothcert.theory.tail_search import TailSearch

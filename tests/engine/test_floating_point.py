@@ -13,9 +13,9 @@ from scipy import stats
 from torch import nn
 
 import smoothcert
+from smoothcert.engine.noisy import Subspace
 from smoothcert.engine.sources import ARCS, CudaSource, NumpySource
 from smoothcert.engine.streams import Phase, Streams, source_for
-from smoothcert.engine.votes import Subspace
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.noise.grid import CELL_ERROR, grid_step, rounding_allowance
 

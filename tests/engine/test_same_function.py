@@ -11,11 +11,12 @@ from torch import nn
 import smoothcert
 from smoothcert.engine.audit import AUDIT_EVERY
 from smoothcert.engine.engine import EnginePlan, VotingEngine
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.rewrites import kernels
 from smoothcert.engine.rewrites.graphs import traces_truly
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.tuned import Form, TunedModel
-from smoothcert.engine.votes import Span, Voter
+from smoothcert.engine.votes import Voter
 from smoothcert.errors import InputError
 from smoothcert.models.checks import agrees
 from smoothcert.models.copying import deep_copy

@@ -9,12 +9,12 @@ from torch import nn
 from torch.nn import functional
 
 from smoothcert.engine.engine import EnginePlan, VotingEngine
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.rewrites import kernels
 from smoothcert.engine.rewrites.folding import fold
 from smoothcert.engine.rewrites.packing import Convolution, pack, regroup
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.tuned import TunedModel
-from smoothcert.engine.votes import Span
 from smoothcert.errors import InputError
 from smoothcert.models.architectures.catalog import build, fresh_network
 from smoothcert.models.network import Normalization

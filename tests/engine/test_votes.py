@@ -7,9 +7,10 @@ import torch
 from scipy import stats
 
 from smoothcert.engine import votes
+from smoothcert.engine.noisy import Span
 from smoothcert.engine.sampler import Certifying, Tally, sample
 from smoothcert.engine.streams import Phase, Streams
-from smoothcert.engine.votes import Span, Voter
+from smoothcert.engine.votes import Voter
 from smoothcert.errors import InputError
 from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import make_rule

@@ -15,6 +15,7 @@ from smoothcert.engine.rewrites.graphs import private_copy
 from smoothcert.engine.thread_copies import PerThread
 from smoothcert.errors import InputError
 from smoothcert.jobs.attack.schema import AttackRequest
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fit
 from smoothcert.jobs.preflight.units import unit_images
@@ -22,7 +23,6 @@ from smoothcert.jobs.searching import (
     forms_of,
     function_on,
     generator_for,
-    kept_with,
     own_copy,
     projection_onto,
     require_gradients,

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.streams import Phase, seed_sequence
 from smoothcert.errors import InputError
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.generator_bound.schema import (
     GeneratorBoundRequest,
@@ -27,15 +28,7 @@ from smoothcert.jobs.generator_bound.schema import (
 from smoothcert.jobs.modulus.run import ModulusPlan, curve_of, plan_searches, run_searches, search_notes, summary_of
 from smoothcert.jobs.modulus.schema import GeneratorSummary, ModulusPoint
 from smoothcert.jobs.preflight.units import check_units
-from smoothcert.jobs.searching import (
-    forms_of,
-    function_on,
-    generator_for,
-    kept_with,
-    own_copy,
-    same_layout,
-    search_turn,
-)
+from smoothcert.jobs.searching import forms_of, function_on, generator_for, own_copy, same_layout, search_turn
 from smoothcert.jobs.stages import Stages, Step
 from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.generated import CENSUS, MATCHING, PILOT, Generator, matching_cost

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.modulus.schema import (
     GeneratorSummary,
@@ -17,14 +18,7 @@ from smoothcert.jobs.modulus.schema import (
     ModulusResult,
     ModulusRow,
 )
-from smoothcert.jobs.searching import (
-    generator_for,
-    kept_with,
-    rows_at_once,
-    search_turn,
-    searchable_generator,
-    seconds_a_step,
-)
+from smoothcert.jobs.searching import generator_for, rows_at_once, search_turn, searchable_generator, seconds_a_step
 from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.generated import STARTS, Generator

@@ -1,13 +1,14 @@
 """Stop when a classifier's normaliser was not stated and is in doubt, and speak up when a stated one looks wrong."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import dataset_key, fit
 from smoothcert.jobs.preflight.normalizer_trials import NormalizerVerdict, label, try_normalizers
-from smoothcert.jobs.searching import kept_with
 from smoothcert.jobs.sweep.schema import SweepRequest
 from smoothcert.models.architectures.descriptions import family_of
 from smoothcert.models.network import Network, Normalization
@@ -17,7 +18,6 @@ from smoothcert.schemas.base import FileRef, JobRequest
 
 _LEAD_OVER_ASSUMED, _LEAD_OVER_STATED = 0.02, 0.08
 """The share of the inputs by which a rival must lead."""
-_KEPT_VERDICTS = 64
 _MOST_SHOWN = 8
 _LARGEST_CIFAR_SIDE = 32
 _NONE = PRESETS["none"]
@@ -138,20 +138,17 @@ def judge(request: JobRequest, cited: FileRef, context: Context) -> NormalizerVe
         return NormalizerVerdict(unsettled=tuple(doubted))
     rivals = _presets_for(image) if in_unit_range else [_NONE]
     sigma = _sigma(request, cited)
-    verdicts: dict[object, NormalizerVerdict] = kept_with([network], ("normalizers",), dict)
-    if (key := (dataset_key(dataset), sigma, context.device)) not in verdicts:
-        if len(verdicts) >= _KEPT_VERDICTS:
-            verdicts.clear()
-        verdicts[key] = try_normalizers(
-            fitted,
-            dataset,
-            sigma,
-            context.device,
-            rivals=[each for each in rivals if each.name != network.normalization.name],
-            doubted=doubted,
-            least_lead=_LEAD_OVER_ASSUMED if network.normalization.source == "assumed" else _LEAD_OVER_STATED,
-        )
-    return verdicts[key]
+    trial = partial(
+        try_normalizers,
+        fitted,
+        dataset,
+        sigma,
+        context.device,
+        rivals=[each for each in rivals if each.name != network.normalization.name],
+        doubted=doubted,
+        least_lead=_LEAD_OVER_ASSUMED if network.normalization.source == "assumed" else _LEAD_OVER_STATED,
+    )
+    return kept_with([network], ("normalizers", dataset_key(dataset), sigma, context.device), trial)
 
 
 def _presets_for(image: tuple[int, ...]) -> list[Normalization]:

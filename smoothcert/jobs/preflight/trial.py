@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smoothcert.engine.engine import VotingEngine
+from smoothcert.engine.noisy import Span, from_rows, to_rows
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.tuned import never_alone
-from smoothcert.engine.votes import Span, classes_of, from_rows, to_rows
+from smoothcert.engine.votes import classes_of
 from smoothcert.errors import InputError
+from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.fitting import dataset_key, intake_of
 from smoothcert.jobs.preflight.sample import affordable_passes, sample_of
 from smoothcert.jobs.preflight.units import check_units, unit_images, wrong_units
@@ -20,7 +20,6 @@ from smoothcert.jobs.smoothed import Smoothed
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.smoothing import SamplingRequest
 
-_KEPT_FINDINGS = 64
 _MOST_INPUTS, _FEWEST_INPUTS = 256, 8
 _RATED_INPUTS, _RATED_DRAWS = 16, 32
 
@@ -34,21 +33,13 @@ class PreflightFindings:
     """Each class's votes for a few inputs, with those `labels`, from which to estimate the job's draws."""
 
 
-_seen: WeakKeyDictionary[VotingEngine, dict[tuple[object, ...], PreflightFindings]] = WeakKeyDictionary()
-
-
 def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
     field = "inputs" if getattr(request, "inputs", None) else "dataset"
     check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
     # An engine stands for its models, with their layouts and cut, and for its device and precision.
-    seen = _seen.setdefault(smoothed.engine, {})
     key = (*dataset_key(smoothed.dataset), smoothed.noise, request.value_range is None)
-    if key not in seen:
-        if len(seen) >= _KEPT_FINDINGS:
-            del seen[next(iter(seen))]
-        seen[key] = _examine(request, smoothed)
-    return seen[key]
+    return kept_with([smoothed.engine], ("preflight", key), partial(_examine, request, smoothed))
 
 
 def _examine(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:

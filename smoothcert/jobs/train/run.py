@@ -87,7 +87,8 @@ def run(request: TrainRequest, plan: TrainPlan, task: int, state: Any, context: 
 
     began = time.monotonic()
     checkpoints.save(trainer, context.resources)
-    # Two older ones stay: this turn's own start, in case it is lost, and the start of a late twin of the last turn.
+    # Two older checkpoints stay. If this turn's result is lost, it runs again from the last one. A worker that was
+    # given up for dead may still be repeating the turn before, from the one before that.
     for position in turn.checkpoints[:-2]:
         checkpoints.discard(position, context.resources)
     following = TrainState(

@@ -127,7 +127,7 @@ class Attack:
     def _step(
         self, walk: _Walk, share: float, overshoot: float, *, keep_rival: bool = False, only: Tensor | None = None
     ) -> _Walk:
-        """One step for all rows or `only` some. A `keep_rival` one keeps its rival even where another class leads."""
+        """One step for all rows or `only` some. With `keep_rival`, it does not turn to another class that leads."""
         move = partial(self._move, share=share, overshoot=overshoot, keep_rival=keep_rival)
         if only is None:
             return _Walk(*self.batches.map(move, self._rows(), *walk))
@@ -140,6 +140,7 @@ class Attack:
         delta, box = walk.delta, self._box(origins)
         points = self._points(origins, delta).requires_grad_()
         logits, own_cost = self.view(points, rows)
+        # How far each class is above the input's own. `clear` is the least lead that rounding cannot explain.
         margins = logits - logits.gather(2, classes[..., None])
         lead, leader = _others(margins.detach(), classes).max(2, keepdim=True)
         clear = 1.5 * ROUNDING * logits.detach().abs().amax(2, keepdim=True)
@@ -148,13 +149,18 @@ class Attack:
         shared = own_cost is not None or margin.shape[1] > 1
         slopes = torch.stack([gradient(each, points, again=shared) for each in margin.unbind(1)], 1)
 
+        # Remember this point if it fools every classifier, and costs less than the best so far.
         cost = lengths(delta, self.norm) if own_cost is None else own_cost.detach()
         fooled = (lead > clear).all(1)[:, 0] & logits.isfinite().flatten(1).all(1)
         better = fooled & (cost < walk.best_cost)
 
+        # With the margin taken as linear, a perturbation d is across the boundary when slope · d ≥ needs + climbed:
+        # `climbed` is what the present one has gained, and `needs` what is still missing, overshoot included.
         climbed = dot(slopes, delta[:, None])
         needs = (2 * clear + overshoot * climbed.abs() - margin.detach()).nan_to_num(0.0, 0.0, 0.0)
         velocity = walk.velocity
+        # Choose a goal: stay; go a share of the way to the shortest such d; or, for a cost that is not the norm,
+        # slide downhill along the boundary. Then step from the goal back onto the boundary.
         if not share:
             goal = delta
         elif own_cost is None:
@@ -166,10 +172,12 @@ class Attack:
             velocity = _SLIDING_MOMENTUM * velocity + unit(downhill)
             goal = delta - _SLIDING_PACE * share * lengths(delta)[:, None] * unit(velocity)
         landed = self._landed(goal, slopes, needs + climbed, box)
+        # While rivals race, each is judged by the cost at which its boundary would be met from here.
         expected_cost = cost
         if keep_rival:
             expected_cost = lengths(self._landed(delta, slopes, needs + climbed, box), self.norm)
             expected_cost = expected_cost * cost / lengths(delta, self.norm)
+        # The linear model holds only nearby, so no step is longer than the perturbation so far, or than `reach`.
         stride = landed - delta
         longest = lengths(delta).maximum(self.reach[rows, 0])
         return _Walk(

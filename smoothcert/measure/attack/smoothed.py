@@ -15,8 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from smoothcert.engine.noisy import Span, from_rows
 from smoothcert.engine.streams import Phase
-from smoothcert.engine.votes import Span, Voter, from_rows
+from smoothcert.engine.votes import Voter
 from smoothcert.measure.attack.search import Attack, View
 from smoothcert.measure.attack.targets import log_scores, reach_among
 from smoothcert.measure.checkpoint import SearchCheckpoint
