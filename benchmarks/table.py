@@ -20,31 +20,40 @@ from benchmarks.baselines import best_plain_rate, plain_counts, toolbox
 from benchmarks.harness import Table, real, stated, timed
 from smoothcert.models.load import load_network
 from tests.support.service import running_service
+from functools import partial
+from benchmarks.baselines import plain_rate
 
 RESNET, CIFAR = "models/cifar10_resnet20_noise_0.25.pth.tar", "images/cifar10_test.npz"
 N, N0 = 100_000, 100
+PARTS, SAMPLE_SECONDS = 10, 3
 
 
 def compare(table, client, model, data, *, sigma, radii, step, batches, target=None):
+    """The inputs go in parts, and both baselines are sampled after each part, so that all sides meet the same machine."""
     fields = {"model": client.upload_model(real(model), **stated(model)).id}
     fields |= {"dataset": client.upload_dataset(real(data)).id}
     fields |= {"sigma": sigma, "seed": 0}
-    rate = client.run("certify", n=100, select={"count": 1}, **fields).result.engine.draws_per_second
-    seconds, done = timed(lambda: client.run("certify", radii=radii, select={"step": step}, **fields))
-    result = done.result
-    sampled, sample = timed(
-        lambda: client.run("certify", stopping="fixed", n=int(4 * rate), select={"count": 2}, **fields)
-    )
-    shape, all_draws = tuple(result.preflight.shape), result.inputs * (N + N0)
-    plain = best_plain_rate(load_network(real(model)).function(shape), torch.rand(shape), batches, seconds=1)[1]
+    warm = client.run("certify", n=100, select={"count": 1}, **fields).result
+    module, x = load_network(real(model)).function(tuple(warm.preflight.shape)), torch.rand(warm.preflight.shape)
+    batch = best_plain_rate(module, x, batches, seconds=1)[0]
+    fixed = {"stopping": "fixed", "n": int(SAMPLE_SECONDS * warm.engine.draws_per_second), "select": {"count": 1}}
 
-    print("   ", ", ".join(f"{point.accuracy:.0%} at {point.radius:g}" for point in result.certified_accuracy))
-    fewer, sooner = all_draws / result.draws, all_draws / sample.result.draws * sampled / seconds
-    table.add(f"{result.inputs} inputs", seconds, "s")
+    seconds = draws = inputs = fixed_seconds = plain_seconds = 0
+    for part in range(PARTS):
+        select = {"start": part * step, "step": PARTS * step}
+        taken, done = timed(partial(client.run, "certify", radii=radii, select=select, **fields))
+        seconds, draws, inputs = seconds + taken, draws + done.result.draws, inputs + done.result.inputs
+        in_full = done.result.inputs * (N + N0)
+        taken, sample = timed(partial(client.run, "certify", **fixed, **fields))
+        fixed_seconds += in_full * taken / sample.result.draws
+        plain_seconds += in_full / plain_rate(module, x, batch=batch, seconds=SAMPLE_SECONDS)
+
+    fewer, sooner = inputs * (N + N0) / draws, fixed_seconds / seconds
+    table.add(f"{inputs} inputs", seconds, "s")
     table.add("fewer draws than fixed n", fewer, "×")
     table.add("less time than fixed n", sooner, "×")
     table.add("time saved over draws saved", sooner / fewer, at_least=0.85)
-    table.add("less time than the plain loop at its best batch", all_draws / plain / seconds, "×", at_least=target)
+    table.add("less time than the plain loop at its best batch", plain_seconds / seconds, "×", at_least=target)
 
 
 def lenet(table, client, service):

@@ -3,11 +3,10 @@ FROM python:3.12-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 # A named volume takes the owner of the folder that it is first mounted on.
 RUN useradd --uid 10001 --create-home smoothcert \
-    && install -d -o smoothcert /data /secrets/redis /secrets/api \
-    && pip install "pip>=25.1"
+    && install -d -o smoothcert /data /secrets/redis /secrets/api
 WORKDIR /src
-COPY pyproject.toml ./
-RUN pip install --group api
+COPY pyproject.toml scripts/dependencies.py ./
+RUN python dependencies.py api > api.txt && pip install -r api.txt
 COPY --chmod=755 docker/entrypoint.sh /usr/local/bin/entrypoint
 ENV SMOOTHCERT_STORAGE_URL=file:///data
 ENTRYPOINT ["entrypoint"]

@@ -6,7 +6,7 @@ python -m examples.fawzi cifar-10-python.tar.gz --full
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class Setting:
     """Two plain ones, and then the second again with adversarial training."""
     samples: int
     projected_samples: int
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields of the `generator_bound` jobs."""
 
 
 SMALL = Setting(
@@ -64,11 +66,13 @@ class Study:
     attack: Attacked
 
 
-def study(experiment: Experiment, name: str, recipe: Mapping[str, Any], generator: str, samples: int) -> Study:
+def study(experiment: Experiment, name: str, recipe: Mapping[str, Any], generator: str, setting: Setting) -> Study:
     trained = experiment.run("train", dataset=experiment.training, validation=experiment.test, name=name, **recipe)
     model, error = trained.result.model, 1 - trained.result.last_epoch.clean_accuracy
-    bound = experiment.run("generator_bound", generator=generator, model=model, dataset=experiment.test)
-    attack = experiment.run("attack", generator=generator, model=model, samples=samples, pictures=PAIRS)
+    bound = experiment.run(
+        "generator_bound", generator=generator, model=model, dataset=experiment.test, **setting.bound
+    )
+    attack = experiment.run("attack", generator=generator, model=model, samples=setting.samples, pictures=PAIRS)
     return Study(name, model, error, bound.result, attack)
 
 
@@ -171,7 +175,7 @@ def main(experiment: Experiment) -> None:
     setting = FULL if experiment.full else SMALL
     checkerboard(experiment)
     generator = experiment.train("generator", **setting.generator)
-    studies = [study(experiment, *each, generator, setting.samples) for each in setting.classifiers.items()]
+    studies = [study(experiment, *each, generator, setting) for each in setting.classifiers.items()]
     results(experiment, studies)
     distributions(experiment, studies)
     pairs(experiment, studies)

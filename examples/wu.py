@@ -23,6 +23,8 @@ from smoothcert.theory.noise import make_noise
 
 NOISY_SIGMAS = [0.01, 0.02, 0.12, 0.25, 0.5, 1.0]
 INPUTS = 100
+SINGLE_INPUT_DRAWS = 100_000
+"""For the worst case, and for the one input that is followed over σ."""
 CURVES = {
     "kumar_iid": ("Kumar, independent coordinates", "tab:red", "-"),
     "kumar_generalized_gaussian": ("Kumar, generalised Gaussian", "tab:purple", "-"),
@@ -41,7 +43,7 @@ class Setting:
     training: dict[str, Any]
     plain_sigmas: list[float]
     n: int
-    """For each of the 100 inputs. The single input always gets 100,000 draws."""
+    """For each of the 100 inputs."""
 
 
 SMALL = Setting({"architecture": "small_cnn", "epochs": 2}, [0.01, 0.04, 0.07, 0.1], 4000)
@@ -67,7 +69,9 @@ def study(experiment: Experiment, name: str, models: list[str], sigmas: list[flo
         "sweep", models=models, sigmas=sigmas, n=n, stopping="fixed", select={"count": INPUTS}, **data
     )
     first_input = [
-        experiment.run("smoothing_bound", model=model, sigma=sigma, select={"count": 1}, **data).rows[0]
+        experiment.run(
+            "smoothing_bound", model=model, sigma=sigma, n=SINGLE_INPUT_DRAWS, select={"count": 1}, **data
+        ).rows[0]
         for model, sigma in zip(models, sigmas, strict=True)
     ]
     return Study(name, sweep.result, first_input)
@@ -125,7 +129,7 @@ def worst_case(experiment: Experiment) -> None:
             "model": experiment.client.upload_model(model, example=inputs, normalize="none").id,
             "dataset": experiment.client.upload_dataset(inputs).id,
         }
-        here, shifted = experiment.run("certify", sigma=1, stopping="fixed", **files).rows
+        here, shifted = experiment.run("certify", sigma=1, n=SINGLE_INPUT_DRAWS, stopping="fixed", **files).rows
         shares = [(row.votes if row.candidate else row.draws - row.votes) / row.draws for row in (here, shifted)]
         rows.append([p, f"{shares[0]:.4f}", here.radius, model.sector.shift, f"{shares[1]:.4f}"])
     experiment.table("wu-worst-case", ["p", "Vote rate", "Certificate", "Ceiling `wu`", "Vote rate there"], rows)

@@ -31,6 +31,11 @@ class Regrouped(nn.Module):
         if at_once:  # Else torch logs a line each time that vmap loops over an operator, such as attention.
             torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
 
+    @property
+    def slow_path(self) -> str:
+        how = "under torch.vmap" if self.at_once else "in a loop"
+        return f"The graph keeps its batch size of {self.batch}, so it runs {how}. Export it with a dynamic batch axis."
+
     def forward(self, x: Tensor) -> Tensor:
         rows = len(x)
         if spare := -rows % self.batch:

@@ -1,5 +1,6 @@
 """From a user's file or module to a `Network`. A file's content decides its format, and nothing in it is run."""
 
+import logging
 import math
 import tempfile
 from dataclasses import replace
@@ -27,6 +28,8 @@ from smoothcert.models.weights import require_finite
 
 __all__ = ["LoadOptions", "from_module", "load_network"]
 
+logger = logging.getLogger(__name__)
+
 
 def load_network(path: Path | str, options: LoadOptions | None = None, limits: Limits | None = None) -> Network:
     """The model in a file, or in a Hugging Face folder. Raises `InputError` for all that it cannot use."""
@@ -41,6 +44,8 @@ def load_network(path: Path | str, options: LoadOptions | None = None, limits: L
         )
     for shape in (network.input_shape or (), network.resize.size if network.resize else ()):
         limits.enforce("image_pixels", math.prod(shape[-2:]), "The size of the model's input")
+    if network.slow_path:
+        logger.warning("%s", network.slow_path)
     return _settled(network, options, chosen)
 
 

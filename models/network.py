@@ -92,6 +92,12 @@ class Network:
     """How it gets one dataset's inputs, in the copy that a job runs."""
 
     @property
+    def slow_path(self) -> str | None:
+        """Why the model runs more slowly than others of its format, if its reader had to fall back."""
+        ours = (part for part in self.module.modules() if type(part).__module__.startswith("smoothcert."))
+        return " ".join(filter(None, (getattr(part, "slow_path", None) for part in ours))) or None
+
+    @property
     def differentiable(self) -> bool:
         """Whether gradients reach the input. They do not pass through onnxruntime."""
         return all(getattr(part, "differentiable", True) for part in self.module.modules())

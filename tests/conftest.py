@@ -1,4 +1,16 @@
+import os
+
 import pytest
+
+# In CI a test may skip only for one of these reasons. Any other skip is a failure, as it would hide a test for good.
+ALLOWED_SKIPS = (
+    "there is no GPU",
+    "there is no second GPU",
+    "training repeats bit for bit only on the CPU",
+    "is other people's data",
+    "dataset-fashion-mnist is not installed",
+    "The hub cannot be reached",
+)
 
 
 @pytest.fixture(scope="session")
@@ -8,3 +20,19 @@ def service():
 
     with running_service(threads=1) as running:
         yield running
+
+
+def failed_unless_allowed(report):
+    if os.environ.get("CI") and report.skipped and not any(reason in str(report.longrepr) for reason in ALLOWED_SKIPS):
+        report.outcome, report.longrepr = "failed", f"CI allows no such skip: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return failed_unless_allowed((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return failed_unless_allowed((yield))

@@ -30,4 +30,5 @@ def test_the_wheel_holds_every_tracked_file_under_one_name(tmp_path):
 def test_the_api_image_gets_every_dependency_but_torch():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wanted = {*settings["project"]["dependencies"], *settings["project"]["optional-dependencies"]["s3"]}
-    assert set(settings["dependency-groups"]["api"]) == {each for each in wanted if not each.startswith("torch")}
+    listed = subprocess.check_output([sys.executable, "scripts/dependencies.py", "api"], cwd=ROOT, text=True).split()
+    assert set(listed) == wanted - {"torch>=2.10"}

@@ -32,6 +32,7 @@ def describe_model(network: Network) -> ModelInfo:
             "resizes": network.resize is not None,
             "normalization": asdict(network.normalization),
             "precision": network.precision,
+            "slow_path": network.slow_path,
             "recipe": dict(network.recipe),
         }
     )

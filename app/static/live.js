@@ -43,7 +43,7 @@ function certificates(job, rows) {
   return { title, claim: "certificate", x: `${NORMS[job.request.norm] ?? ""} radius`, share: true, series, reach };
 }
 
-function witnesses(job, rows) {
+function witnesses(_job, rows) {
   const [name] = Object.keys(rows[0].witnesses);
   const found = rows.flatMap((row) => row.witnesses[name]?.distance ?? []).sort((a, b) => a - b);
   const series = [{ points: staircase(found, (before) => before / rows.length) }];
@@ -56,7 +56,7 @@ function modulus(job, rows) {
   return { title: "Mean distance to the farthest image", claim: "estimate", x: "Latent radius", series };
 }
 
-function training(job, rows) {
+function training(_job, rows) {
   const series = [{ points: rows.map((row) => [row.epoch, row.loss]), dots: rows.length === 1 }];
   return { title: "Loss", claim: "estimate", x: "Epoch", whole: true, series };
 }

@@ -11,9 +11,9 @@ from smoothcert.models.graphs.values import Tracer, Value, aten, example, shape_
 Sizes = list[int]
 
 
-def require(condition: object) -> None:
+def require(condition: object, what: str = "a setting of one operator") -> None:
     if not condition:
-        raise NotImplementedError
+        raise NotImplementedError(f"{what} has no translation")
 
 
 def torch_pads(pads: Sizes) -> Sizes:

@@ -50,27 +50,32 @@ def _network(model: onnx.ModelProto, role: Role, limits: Limits) -> Network:
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
     enforce_sizes(inferred.graph, limits)
     if not all(shape):
-        free = OnnxModule(model, source, output)
+        free = OnnxModule(model, source, output, "Its input has free sizes.")
         module = Regrouped(free, fixed) if fixed else free
         return network_taking(shape[1:], module, role, "onnx", partial(_admits, shape[1:]))
     is_float32 = source.type.tensor_type.elem_type == TensorProto.FLOAT
-    translated = _translated(model, source.name, shape, output, limits) if is_float32 else None
-    recorded = OnnxModule(model, source, output)
+    translated, why = (
+        _translated(model, source.name, shape, output, limits) if is_float32 else (None, "It is not float32.")
+    )
+    recorded = OnnxModule(model, source, output, why)
     faster: list[Callable[[], nn.Module]] = [
-        lambda: OnnxModule(with_free_batch(inferred, source.name, fixed), source, output) if fixed else recorded
+        lambda: OnnxModule(with_free_batch(inferred, source.name, fixed), source, output, why) if fixed else recorded
     ]
     if translated is not None and (freed := free_batch(translated, limits)) is not None:
         faster.insert(0, lambda: to_module(freed))
     return network_taking(shape[1:], at_any_batch(recorded, shape, faster), role, "onnx")
 
 
-def _translated(model: onnx.ModelProto, source: str, shape: Shape, output: str, limits: Limits) -> Value | None:
+def _translated(
+    model: onnx.ModelProto, source: str, shape: Shape, output: str, limits: Limits
+) -> tuple[Value | None, str]:
+    """The translation if there is one, and what to say if the graph runs on onnxruntime all the same."""
     try:
-        return translate(model, source, shape, output, limits)
+        return translate(model, source, shape, output, limits), "Its translation did not hold at every batch size."
     except LimitError:
         raise
-    except Exception:  # Whatever is not handled is left to onnxruntime, which runs it or says what is wrong.
-        return None
+    except Exception as error:  # Whatever is not handled is left to onnxruntime, which runs it or says what is wrong.
+        return None, f"It was not translated: {first_line(error)}"
 
 
 def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:

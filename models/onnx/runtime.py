@@ -25,8 +25,10 @@ class OnnxModule(nn.Module):
     opaque = True
     differentiable = False
 
-    def __init__(self, model: onnx.ModelProto, source: onnx.ValueInfoProto, output: str) -> None:
+    def __init__(self, model: onnx.ModelProto, source: onnx.ValueInfoProto, output: str, why: str = "") -> None:
+        """`why` says what kept the graph from being translated."""
         super().__init__()
+        self.slow_path = f"The graph runs on onnxruntime, without the tuned engine or gradients. {why}".strip()
         self._model = model.SerializeToString()
         self._input, self._output = source.name, output
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)

@@ -110,14 +110,15 @@ def translate(model: onnx.ModelProto, source: str, shape: Shape, output: str, li
 def values_of(model: onnx.ModelProto, trace: Tracer, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
     """The graph's tensors by name: constants, or values that depend on the `inputs`."""
     (opset,) = {entry.version for entry in model.opset_import if entry.domain in _DOMAINS}
-    layers.require(opset in _OPSETS and all(node.op_type in TRANSLATIONS for node in model.graph.node))
+    layers.require(opset in _OPSETS, f"opset {opset}")
+    for node in model.graph.node:
+        layers.require(node.op_type in TRANSLATIONS and node.domain in _DOMAINS, f"the operator {node.op_type}")
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DOMAINS, opset)
     needed = {*outputs, *(name for node in model.graph.node for name in node.input)} - {""}
     names: dict[str, Any] = {tensor.name: _setting(tensor) for tensor in model.graph.initializer}
     names |= {**inputs, "": None}
     for node in model.graph.node:
-        layers.require(node.domain in _DOMAINS)
         onnx.checker.check_node(node, context)  # Its inputs and attributes are those that this opset defines.
         settings = {item.name: _setting(onnx.helper.get_attribute_value(item)) for item in node.attribute}
         if node.op_type == "Split":

@@ -103,7 +103,7 @@ def _heading(result: Result) -> str:
     request = result.provenance.request
     names = ", ".join(source.name for source in result.provenance.files.values())
     settings = [
-        f"{name} {cell(request[name], (name,))}"
+        f"{name} {cell(request[name], name)}"
         for name in ("noise", "sigma", "sigmas", "norm", "n", "alpha", "confidence", "seed")
         if request.get(name) is not None and ("sigma" not in request or request["sigma"] or name in ("norm", "seed"))
     ]

@@ -11,32 +11,34 @@ import click
 from pydantic import BaseModel
 
 from smoothcert.results.function import function_facts
-from smoothcert.results.rounding import figure
+from smoothcert.results.rounding import claimed_fields, figure_text
 from smoothcert.results.wording import printable
 from smoothcert.schemas.function import Function
 
 _INDENT = "  "
 
 
-def cell(value: Any, path: Sequence[str] = ("",)) -> str:
+def cell(value: Any, name: str = "") -> str:
     if value is None:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
-        return str(value) if path[-1] in ("seed", "pid", "index") else f"{value:,}"
+        return str(value) if name in ("seed", "pid", "index") else f"{value:,}"
     if isinstance(value, float):
-        return figure(value, path)
+        return figure_text(value)
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     if isinstance(value, list | tuple):
         more = [f"and {len(value) - 20:,} more"] if len(value) > 20 else []
-        return ", ".join([*(cell(item, path) for item in value[:20]), *more])
+        return ", ".join([*(cell(item, name) for item in value[:20]), *more])
     return printable(str(value))
 
 
 def _members(value: Any) -> dict[str, Any] | None:
-    return dict(value) if isinstance(value, BaseModel | Mapping) else None
+    if isinstance(value, BaseModel):
+        return claimed_fields(value)
+    return dict(value) if isinstance(value, Mapping) else None
 
 
 def _is_table(value: Any) -> bool:
@@ -56,14 +58,14 @@ def _columns(item: Any, hidden: Sequence[str], path: tuple[str, ...] = ()) -> It
             yield from _columns(value, hidden, (*path, name))
 
 
-def table(items: Sequence[Any], hidden: Sequence[str] = (), path: tuple[str, ...] = ()) -> list[str]:
+def table(items: Sequence[Any], hidden: Sequence[str] = ()) -> list[str]:
     """One line for each item. A nested figure gets a heading of several lines, and an empty column is left out."""
     rows = [dict(_columns(item, hidden)) for item in items]
     names = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     height = max((len(name) for name in names), default=0)
     columns = []
     for name in names:
-        texts = [cell(row.get(name), (*path, *name)) for row in rows]
+        texts = [cell(row.get(name), name[-1]) for row in rows]
         heading = [*[""] * (height - len(name)), *map(_title, name)]
         width = max(map(len, heading + texts))
         align = str.ljust if any(isinstance(row.get(name), str | datetime) for row in rows) else str.rjust
@@ -79,29 +81,27 @@ def wrapped(text: str, first: str = "") -> list[str]:
     return textwrap.wrap(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first), **options)
 
 
-def describe(record: Any, hidden: Sequence[str] = (), path: tuple[str, ...] = ()) -> list[str]:
+def describe(record: Any, hidden: Sequence[str] = ()) -> list[str]:
     """Single figures first, then a section for each nested record or list. A null figure shows its reason, if any."""
     members = {name: value for name, value in (_members(record) or {}).items() if name not in hidden}
-    return _describe(members, members.pop("reasons", {}), hidden, path or (type(record).__name__,))
+    return _describe(members, members.pop("reasons", {}), hidden)
 
 
-def _describe(
-    members: dict[str, Any], reasons: dict[str, str], hidden: Sequence[str], path: tuple[str, ...]
-) -> list[str]:
+def _describe(members: dict[str, Any], reasons: dict[str, str], hidden: Sequence[str]) -> list[str]:
     figures, sections = {}, []
     for name, value in sorted(members.items(), key=lambda member: member[0] != "sigma"):  # It tells levels apart.
         if (inner := _members(value)) is not None:
             inner = {key: one for key, one in inner.items() if key not in hidden}
-            lines = _describe(inner, inner.pop("reasons", reasons), hidden, (*path, name))
+            lines = _describe(inner, inner.pop("reasons", reasons), hidden)
         elif _is_table(value) and any(_is_table(one) for item in value for one in dict(item).values()):
-            lines = [line for item in value for line in ("", *describe(item, hidden, (*path, name)))][1:]
+            lines = [line for item in value for line in ("", *describe(item, hidden))][1:]
         elif _is_table(value):
-            lines = table(value, hidden, (*path, name))
+            lines = table(value, hidden)
         elif isinstance(value, list) and any(isinstance(item, str) and item.endswith(".") for item in value):
             lines = [line for sentence in value for line in wrapped(sentence, "- ")]
         else:
             if value not in (None, []) or name in reasons:
-                figures[_title(name)] = f"none: {reasons[name]}" if value is None else cell(value, (*path, name))
+                figures[_title(name)] = f"none: {reasons[name]}" if value is None else cell(value, name)
             continue
         if lines:
             sections += ["", _title(name).capitalize(), *(_INDENT + line if line else line for line in lines)]

@@ -154,7 +154,7 @@ class Client(JobMethods):
 
     def _finish(self, request: JobRequest, on_queued: Callable[[Job], None]) -> Finished[Any, Any]:
         posted: list[str] = []
-        interrupted = False
+        interrupted, key = False, secrets.token_hex(16)
 
         def interrupt() -> None:
             """The wait then ends by itself. A job that is still being posted is canceled as soon as its id is known."""
@@ -168,13 +168,15 @@ class Client(JobMethods):
 
         try:
             with on_first_interrupt(interrupt):
-                posted.append((job := self.jobs.submit(request)).id)
+                posted.append((job := self.jobs.submit(request, idempotency_key=key)).id)
                 if not interrupted:
                     on_queued(job)
                     job = self.jobs.wait(job.id)
             if interrupted:
                 raise KeyboardInterrupt
         except KeyboardInterrupt as error:
+            if not (posted or interrupted):  # Another handler raised it, perhaps after the post. The key finds the job.
+                posted.append(self.jobs.submit(request, idempotency_key=key).id)
             for job in map(self.jobs.cancel, posted):
                 error.add_note(f"The job {job.id} is {job.status}. Its finished rows are kept.")
             raise

@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from smoothcert.jobs.kinds import AnyResult
 from smoothcert.schemas.base import Record
+from smoothcert.schemas.figures import About
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.problems import Problem
 
@@ -13,11 +14,11 @@ ItemT = TypeVar("ItemT")
 
 
 class Progress(Record):
-    done: float = 0
+    done: About = 0
     """In the job's own units, such as inputs. An input that is under way counts in part."""
     total: int | None = None
     """Null until a worker has planned the job."""
-    eta_seconds: float | None = None
+    eta_seconds: About | None = None
 
 
 class JobSummary(Record):

@@ -2,6 +2,11 @@
 
 from typing import Literal
 
+from smoothcert.schemas.figures import (
+    About,
+    Exactly,
+    ShareAtLeast,
+)
 from smoothcert.schemas.record import Record
 from smoothcert.vocabulary import Precision, Role
 
@@ -10,8 +15,8 @@ class Normalizer(Record):
     """(x - mean) / std, after the noise. A generator's output goes the other way, and a denoiser's goes back."""
 
     name: str
-    mean: list[float]
-    std: list[float]
+    mean: list[Exactly]
+    std: list[Exactly]
     source: Literal["user", "file", "assumed"]
 
 
@@ -32,7 +37,7 @@ class Stage(Record):
     """One input as this model gets it."""
     layout: Literal["channels_first", "channels_last"] | None = None
     """Null with one channel or none."""
-    threshold: float | None = None
+    threshold: Exactly | None = None
     """Where a lone score is cut: class 1 is above it."""
     threshold_source: str | None = None
     function_sha256: str | None
@@ -44,11 +49,11 @@ class Units(Record):
 
     shape: list[int]
     """One input; channels first for images."""
-    value_range: list[float]
+    value_range: list[About]
     """The least and greatest value in the dataset."""
     given_shape: list[int] | None = None
     given_type: str | None = None
-    divided_by: float | None = None
+    divided_by: Exactly | None = None
     """1 where the data keeps its own units. Null if that is not known."""
     stated: bool = False
     """Whether the user gave `divided_by`."""
@@ -61,15 +66,15 @@ class Function(Record):
 
     stages: list[Stage]
     """In the order in which an input passes through them."""
-    sigma: float | None = None
+    sigma: Exactly | None = None
     """Where a job has a function for each σ."""
     units: Units | None = None
     """Null where the inputs are a generator's."""
     precision: Precision = "float32"
     """Of every stage."""
-    grid_step: float | None = None
+    grid_step: Exactly | None = None
     """Each noisy value is rounded to a multiple of this before the first model sees it."""
-    clean_accuracy: float | None = None
+    clean_accuracy: ShareAtLeast | None = None
     """Estimate, without noise, on `inputs_checked` inputs. Null without labels."""
     inputs_checked: int = 0
     sha256: str | None

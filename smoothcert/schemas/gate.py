@@ -5,6 +5,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from smoothcert.schemas.base import Confidence, Record, Request
+from smoothcert.schemas.figures import (
+    About,
+    AtLeast,
+    AtMost,
+    Exactly,
+    PValue,
+    ShareAtLeast,
+    ShareAtMost,
+    ShareExactly,
+)
 from smoothcert.schemas.function import Function
 from smoothcert.vocabulary import Norm
 
@@ -29,16 +39,16 @@ class GateAnswer(Record):
     """What the verdict is about. Null for an unfinished job, and for a result that does not record it."""
     verdict: Literal["pass", "fail", "inconclusive"]
     reason: str
-    radius: float
-    min_accuracy: float
-    confidence: float
+    radius: Exactly
+    min_accuracy: ShareExactly
+    confidence: Exactly
     norm: Norm | None = None
     inputs: int | None = None
     certified: int | None = None
-    accuracy: float | None = None
-    lower_bound: float | None = None
+    accuracy: ShareAtLeast | None = None
+    lower_bound: ShareAtLeast | None = None
     """On the smoothed classifier's robust accuracy on unseen data; allows for the noise and the choice of inputs."""
-    upper_bound: float | None = None
+    upper_bound: ShareAtMost | None = None
     """On the share of unseen data that these settings would certify. It does not bound true robustness."""
     inputs_needed: int | None = None
     """Estimate: the fresh inputs that would settle an inconclusive gate, if as large a share is certified."""
@@ -55,24 +65,24 @@ class CompareQuery(Request):
 
 
 class Difference(Record):
-    first: float
-    second: float
-    difference: float
+    first: AtLeast
+    second: AtLeast
+    difference: About
     """The second less the first."""
-    low: float | None
-    high: float | None
+    low: AtLeast | None
+    high: AtMost | None
     """Estimate: the difference on unseen data lies from `low` to `high`, at the confidence. Null for one input."""
 
 
 class _AtRadius(Record):
-    radius: float
+    radius: AtLeast
 
 
 class AccuracyDifference(Difference, _AtRadius):
     only_first: int
     only_second: int
     """The inputs that one job certifies at this radius and the other does not."""
-    p_value: float
+    p_value: PValue
     """Exact, that the two are equally accurate here; corrected for the number of radii."""
     better: Literal["first", "second"] | None
     """Null unless the difference is significant."""
@@ -85,7 +95,7 @@ class PairedComparison(Record):
     inputs: int
     """Those that both jobs took."""
     norm: Norm
-    confidence: float
+    confidence: Exactly
     certified_accuracy: list[AccuracyDifference] | None
     """Null without labels."""
     average_radius: Difference | None

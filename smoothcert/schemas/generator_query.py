@@ -7,6 +7,11 @@ from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
 from smoothcert.schemas.base import Record, Request
+from smoothcert.schemas.figures import (
+    AtLeast,
+    AtMost,
+    Exactly,
+)
 
 if TYPE_CHECKING:
     from smoothcert.theory.generator_moduli import Modulus
@@ -91,32 +96,32 @@ class GeneratorLimits(Record):
     None is a certificate: a classifier may be far less robust.
     """
 
-    latent_radius: float | None
-    radius: float | None
+    latent_radius: AtMost | None
+    radius: AtMost | None
     """The image distance that goes with `latent_radius` under the modulus."""
-    quantile: float
-    fooled_within: float | None
+    quantile: Exactly
+    fooled_within: AtLeast | None
     """Theorem 1: at least this share of the data has another class within the radius."""
-    fooled_within_balanced: float | None
+    fooled_within_balanced: AtLeast | None
     """Theorem 1's looser form, for shares of at most 1/2."""
-    fooled_within_equal_classes: float | None
+    fooled_within_equal_classes: AtLeast | None
     """Theorem 1's looser form, for at least 5 equal classes and a latent radius of at least 1."""
-    both_fooled_within: float | None
+    both_fooled_within: AtLeast | None
     """Theorem 3: for at least this share, one perturbation within the radius fools both classifiers."""
-    checkerboard_fooled_within: float | None
+    checkerboard_fooled_within: AtLeast | None
     """The same lower bound as `fooled_within`, for two classes laid out as a checkerboard in latent space."""
-    latent_quantile: float | None
+    latent_quantile: AtMost | None
     """The quantile of the latent distance to another class is at most this."""
-    latent_quantile_normalized: float | None
+    latent_quantile_normalized: AtMost | None
     """Divided by the mean latent norm."""
-    latent_mean: float | None
+    latent_mean: AtMost | None
     """The mean latent distance to another class is at most this."""
-    latent_mean_normalized: float | None
-    latent_mean_equal_classes: float | None
+    latent_mean_normalized: AtMost | None
+    latent_mean_equal_classes: AtMost | None
     """The looser closed form of `latent_mean`, for at least 5 equal classes."""
-    image_quantile: float | None
+    image_quantile: AtMost | None
     """Theorem 1: the quantile of the in-distribution distance is at most this."""
-    image_mean: float | None
+    image_mean: AtMost | None
     """Theorem 4: the mean unconstrained distance on real data is at most this."""
     reasons: dict[str, str]
     """Why each null figure is null, by its name."""

@@ -3,6 +3,12 @@
 from typing import Literal
 
 from smoothcert.schemas.base import Record, Result
+from smoothcert.schemas.figures import (
+    About,
+    AtLeast,
+    Exactly,
+    ShareAtLeast,
+)
 from smoothcert.vocabulary import Layout, Precision
 
 
@@ -12,7 +18,7 @@ class Intake(Record):
     given_shape: list[int] | None
     """One input as the user gave it. Null for image files, and where it was not recorded."""
     given_type: str | None
-    divided_by: float
+    divided_by: Exactly
     """What the given values were divided by, before the noise. For image files, the white that they share, or 1."""
     units_stated: bool
     """Whether the user chose `divided_by`."""
@@ -33,7 +39,7 @@ class Preflight(Record):
     """One input as it gets its noise; channels first for images."""
     intake: Intake | None = None
     """Null if not recorded."""
-    value_range: list[float]
+    value_range: list[About]
     """The least and greatest value in the dataset."""
     fingerprint: str
     """Of the dataset: the same for the same inputs, in any file format."""
@@ -41,17 +47,17 @@ class Preflight(Record):
     class_names: list[str] | None = None
     """By output, where the dataset or the model names them."""
     normalization: str
-    threshold: float | None = None
+    threshold: Exactly | None = None
     """Where a lone score was cut: class 1 is above it. Null for a model with a score for each class."""
     threshold_source: Literal["user", "training", "output_range", "labels"] | None = None
     """What settled `threshold`."""
     inputs_checked: int
-    clean_accuracy: float | None = None
-    noisy_accuracy: float | None = None
-    largest_radius: float | None = None
+    clean_accuracy: ShareAtLeast | None = None
+    noisy_accuracy: ShareAtLeast | None = None
+    largest_radius: AtLeast | None = None
     """What n can reach, when every vote agrees."""
     precision: Precision = "float32"
-    float32_agreement: float | None = None
+    float32_agreement: ShareAtLeast | None = None
     """The share of noisy inputs on which a half-precision model gives float32's class."""
 
 
@@ -64,8 +70,8 @@ class Engine(Record):
     optimisations: list[str]
     precision: Precision
     tf32: bool
-    draws_per_second: float
-    grid_step: float | None = None
+    draws_per_second: About
+    grid_step: Exactly | None = None
     """Each noisy value is rounded to a multiple of this before the model sees it. Null if there was no grid."""
 
 
@@ -74,5 +80,5 @@ class DryRunResult(Result):
 
     kind: Literal["dry_run"] = "dry_run"
     preflight: Preflight | None
-    estimated_seconds: float | None
+    estimated_seconds: About | None
     """On one worker."""

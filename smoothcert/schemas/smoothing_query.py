@@ -7,6 +7,11 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from smoothcert.schemas.base import NoiseName, Record, Request, Sigma
+from smoothcert.schemas.figures import (
+    AtLeast,
+    AtMost,
+    Exactly,
+)
 from smoothcert.schemas.smoothing import Alpha
 
 
@@ -72,22 +77,22 @@ class Ceilings(Record):
     They bound neither true robustness nor, among three or more classes, a certificate that counts the runner-up.
     """
 
-    halfspace: float | None = None
+    halfspace: AtMost | None = None
     """The distance to a half-space's edge. The lowest of these."""
-    wu: float | None = None
+    wu: AtMost | None = None
     """Wu et al.'s ball less a sector, at its best radius."""
-    wu_simple: float | None = None
+    wu_simple: AtMost | None = None
     """Its closed form, 5/√d times a quantile of the noise's length."""
-    kumar_iid: float | None = None
+    kumar_iid: AtMost | None = None
     """Kumar et al.'s, for independent coordinates."""
-    kumar_generalized_gaussian: float | None = None
+    kumar_generalized_gaussian: AtMost | None = None
     """Kumar et al.'s, for Gaussian and Laplace noise."""
 
 
 class Comparison(Record):
     """Curves that the literature plots beside ceilings, and that are not ceilings."""
 
-    hayes_divergence: float | None = None
+    hayes_divergence: AtMost | None = None
     """The most that a divergence-based certificate gives. It lies below Cohen's radius."""
 
 
@@ -103,10 +108,10 @@ class CeilingsAt(Record):
 class Requirement(Record):
     """What it takes to certify a wanted radius."""
 
-    radius: float
+    radius: Exactly
     reachable: bool
     """Whether a job can certify it: at this σ, within the largest n, and at the vote rate p if one was given."""
-    p_needed: float | None
+    p_needed: AtMost | None
     """The vote rate that p_lower must reach. Null where none is enough."""
     draws_needed: int | None
     """The least n that can reach it, which is when every vote agrees."""
@@ -117,7 +122,7 @@ class Requirement(Record):
 
 class SmoothingAnswer(CeilingsAt):
     query: SmoothingQuery
-    radius: float | None
+    radius: AtLeast | None
     """Certificate: a class whose vote rate is at least p wins within this distance. Null without p."""
     wanted: Requirement | None
     """Null without a wanted radius."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from smoothcert.schemas.base import Record, Request
+from smoothcert.schemas.figures import About
 from smoothcert.schemas.problems import Problem
 from smoothcert.vocabulary import Layout, Precision, Role
 
@@ -92,6 +93,8 @@ class ModelInfo(Record):
     precision: Precision
     recipe: dict[str, Any]
     """How smoothcert trained it, if it did."""
+    slow_path: str | None = None
+    """Why it runs more slowly than others of its format, if it does."""
 
 
 class DatasetInfo(Record):
@@ -101,7 +104,7 @@ class DatasetInfo(Record):
     count: int
     shape: list[int] | None
     """One input, channels first. Null for images of mixed sizes."""
-    value_range: list[float]
+    value_range: list[About]
     classes: int | None
     """One more than the greatest label. Null without labels."""
     class_names: list[str] | None

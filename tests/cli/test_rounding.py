@@ -8,14 +8,18 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from smoothcert.cli.tables import cell, describe, table
-from smoothcert.jobs.certify.schema import CertifyRow
+from smoothcert.jobs.attack.schema import Witness, WitnessQuantile
+from smoothcert.jobs.certify.schema import AccuracyPoint, CertifyRow
 from smoothcert.jobs.kinds import KINDS
-from smoothcert.results.rounding import STYLES
+from smoothcert.jobs.predict.schema import PredictRow
+from smoothcert.jobs.smoothing_bound.schema import MeanGap, SmoothingBoundRow
+from smoothcert.results.rounding import claim_of, claimed_fields
 from smoothcert.results.tsv import log_lines
+from smoothcert.schemas.base import Request
 from smoothcert.schemas.gate import GateAnswer, PairedComparison
 from smoothcert.schemas.generator_query import GeneratorLimits
 from smoothcert.schemas.preflight import DryRunResult
-from smoothcert.schemas.smoothing_query import SmoothingAnswer
+from smoothcert.schemas.smoothing_query import Ceilings, SmoothingAnswer
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 lengths = st.floats(1e-12, 1e9)
@@ -25,15 +29,24 @@ def number(text):
     return float(text.replace(",", ""))
 
 
+def shown_as(schema, name, value):
+    return cell(claimed_fields(schema.model_construct(**{name: value}))[name])
+
+
 @seeded
 @given(lengths)
 @example(0.24999999)
 @example(0.9999999999999999)
 def test_certificates_are_rounded_down_and_ceilings_and_witnesses_up(value):
-    for path in (("radius",), ("average_radius",), ("p_lower",), ("mean", "certificate")):
-        assert value * 0.999 <= number(cell(value, path)) <= value
-    for path in (("at_p_lower", "ceilings", "halfspace"), ("witnesses", "latent", "distance"), ("p_upper",)):
-        assert value <= number(cell(value, path)) <= value * 1.001
+    for field in (
+        (CertifyRow, "radius"),
+        (KINDS["certify"].result, "average_radius"),
+        (CertifyRow, "p_lower"),
+        (MeanGap, "certificate"),
+    ):
+        assert value * 0.999 <= number(shown_as(*field, value)) <= value
+    for field in ((Ceilings, "halfspace"), (Witness, "distance"), (SmoothingBoundRow, "p_upper")):
+        assert value <= number(shown_as(*field, value)) <= value * 1.001
 
 
 ANSWERS = [DryRunResult, GateAnswer, PairedComparison, SmoothingAnswer, GeneratorLimits]
@@ -65,7 +78,7 @@ def figures_in(annotation, path, owner):
         yield path, owner
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
-            yield from figures_in(field.annotation, (*path, name), annotation.__name__)
+            yield from figures_in(field.annotation, (*path, name), annotation)
     else:
         for argument in get_args(annotation):
             yield from figures_in(argument, path, owner)
@@ -74,11 +87,12 @@ def figures_in(annotation, path, owner):
 @pytest.mark.parametrize("schema", ANSWERS)
 def test_every_figure_of_every_answer_is_rounded_in_its_safe_direction(schema):
     for path, owner in figures_in(schema, (schema.__name__,), None):
-        claim = CLAIM_OF.get(f"{owner}.{path[-1]}") or CLAIM_OF.get(path[-1])
-        assert claim, f"Say what {path} claims here, and give it a style in smoothcert.results.rounding."
-        assert path[-1] in STYLES
+        setting = issubclass(owner, Request)
+        claim = "exactly" if setting else CLAIM_OF.get(f"{owner.__name__}.{path[-1]}") or CLAIM_OF.get(path[-1])
+        assert claim, f"Say what {path} claims here, and give it a type from smoothcert.schemas.figures."
+        assert setting or claim_of(owner, path[-1]).truth_is == claim, path
         for value in (0.1234001, 0.1234999, 0.1239999, 0.99999949):
-            text = cell(value, path)
+            text = shown_as(owner, path[-1], value)
             shown = number(text[:-1]) / 100 if text.endswith("%") else number(text)
             wrong = {"at least": shown - value, "at most": value - shown, "exactly": abs(shown - value), "about": 0}
             assert wrong[claim] < 1e-15, (path, text)
@@ -94,17 +108,17 @@ def test_the_printed_text_knows_whose_figure_it_is():
     assert [line(schema) for schema in (SmoothingAnswer, GateAnswer, GeneratorLimits)] == [
         [f"radius  {text}"] for text in ("0.1234", "0.12345", "0.1235")
     ]
-    assert table([{"p_value": 0.0010004}, {"p_value": 0.0}])[1:] == ["0.001001", "  1e-300"]
+    assert table([PredictRow.model_construct(p_value=value) for value in (0.0010004, 0.0)])[1:] == [
+        "0.001001",
+        "  1e-300",
+    ]
 
 
 def test_a_share_is_rounded_towards_what_is_known():
-    assert [cell(0.59999, (name,)) for name in ("accuracy", "lower_bound", "upper_bound")] == [
-        "59.9%",
-        "59.9%",
-        "60.0%",
-    ]
-    assert cell(0.29, ("accuracy",)) == "29.0%"
-    assert cell(0.5, ("witnesses", "latent", "quantiles", "upper_bound")) == "0.5"
+    fields = (AccuracyPoint, "accuracy"), (AccuracyPoint, "lower_bound"), (GateAnswer, "upper_bound")
+    assert [shown_as(*field, 0.59999) for field in fields] == ["59.9%", "59.9%", "60.0%"]
+    assert shown_as(AccuracyPoint, "accuracy", 0.29) == "29.0%"
+    assert shown_as(WitnessQuantile, "upper_bound", 0.5) == "0.5"
 
 
 @seeded

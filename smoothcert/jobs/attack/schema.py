@@ -8,6 +8,14 @@ from smoothcert.errors import InputError
 from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.jobs.modulus.schema import CONFIDENCE, Samples, Steps
 from smoothcert.schemas.base import FileRef, Id, QuantileConfidence, Record, Result, Row, Sigma
+from smoothcert.schemas.figures import (
+    About,
+    AtLeast,
+    AtMost,
+    Exactly,
+    ShareAbout,
+    ShareAtMost,
+)
 from smoothcert.schemas.smoothing import Draws, SamplingRequest
 from smoothcert.vocabulary import Norm
 
@@ -118,7 +126,7 @@ class AttackRequest(SamplingRequest):
 class Witness(Record):
     """Witness: this perturbation was checked and changes the class, so true robustness is at most its size."""
 
-    distance: float
+    distance: AtMost
     """Rounded up."""
     prediction: int
     """The class of the perturbed input."""
@@ -134,9 +142,9 @@ class AttackRow(Row):
     second_prediction: int | None = None
     witnesses: dict[Distance, Witness | None]
     """By distance. Null means not found, which says nothing about robustness."""
-    certified_radius: float | None = None
+    certified_radius: AtLeast | None = None
     """With sigma. Certificate, from n draws: the smoothed class is `prediction` within this radius."""
-    input_norm: float
+    input_norm: About
     file: str
     """The job's .npz file with the exact arrays `<index>_input` and `<index>_<distance>`."""
 
@@ -144,12 +152,12 @@ class AttackRow(Row):
 class WitnessQuantile(Record):
     """A quantile of the witnesses' distances. Inputs with no witness count as infinitely far."""
 
-    quantile: float
-    witness: float | None
+    quantile: Exactly
+    witness: AtMost | None
     """Null where it falls among the inputs with no witness."""
-    witness_normalized: float | None
+    witness_normalized: AtMost | None
     """Divided by the mean norm of the inputs, or of latents."""
-    upper_bound: float | None
+    upper_bound: AtMost | None
     """On unseen inputs, at the request's confidence. Null where too few have a witness."""
 
 
@@ -157,26 +165,26 @@ class WitnessSummary(Record):
     found: int
     not_found: int
     quantiles: list[WitnessQuantile]
-    mean_witness: float | None
+    mean_witness: AtMost | None
     """Null unless every input has a witness."""
-    mean_norm: float
+    mean_norm: About
     """Of the inputs, or of latents."""
 
 
 class TransferPoint(Record):
-    latent_radius: float
-    witnessed: float
+    latent_radius: AtMost
+    witnessed: AtLeast
     """The share of inputs with a witness against both classifiers within this latent distance."""
-    estimate: float | None
+    estimate: AtLeast | None
     """Estimate of Theorem 3's lower bound on the true share, at the request's confidence."""
 
 
 class Transfer(Record):
     """One perturbation against two classifiers."""
 
-    disagreement: float
+    disagreement: ShareAbout
     """The share of `disagreement_samples` inputs on which the two differ."""
-    disagreement_upper_bound: float
+    disagreement_upper_bound: ShareAtMost
     disagreement_samples: int
     curve: list[TransferPoint]
     """Empty without latent distances."""
@@ -195,7 +203,7 @@ class AttackResult(Result):
     """The numbers in one input."""
     class_names: list[str] | None = None
     """By output number, if the model has them."""
-    error: float | None
+    error: ShareAtMost | None
     """The share of inputs whose class is not their label, abstentions included. Null without labels."""
     abstained: int
     witnesses: dict[Distance, WitnessSummary]

@@ -8,6 +8,12 @@ from pydantic import Field, field_validator
 from smoothcert.errors import InputError
 from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.schemas.base import Confidence, FileRef, Id, Record, Result, Row
+from smoothcert.schemas.figures import (
+    AtLeast,
+    AtMost,
+    Exactly,
+    ShareAtLeast,
+)
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
 from smoothcert.vocabulary import Norm
@@ -21,11 +27,11 @@ if TYPE_CHECKING:
 class RateBand(Record):
     """Vote rates from `low` up to `high` are tested at `alpha` after `draws`, and at `alpha_elsewhere` otherwise."""
 
-    low: float
-    high: float
+    low: AtLeast
+    high: AtMost
     draws: int
-    alpha: float
-    alpha_elsewhere: float
+    alpha: Exactly
+    alpha_elsewhere: Exactly
 
 
 class StoppingSchedule(Record):
@@ -35,16 +41,16 @@ class StoppingSchedule(Record):
     """The totals of draws at which a radius can be certified."""
     wrong_class_draws: int | None
     """The one look of an input whose chosen class is not its label."""
-    radii: list[float] | None
+    radii: list[Exactly] | None
     """The radii that an adaptive job decided. It says nothing of those between or above them."""
-    vote_rates: list[float] | None
+    vote_rates: list[AtMost] | None
     """What each of `radii` needs. The tests are of these plus the allowance."""
     most_misses: list[list[int]] | None
     """For each of `radii` and each look: the most votes for other classes with which it passes, or -1."""
-    tolerance: float | None
+    tolerance: Exactly | None
     """Without radii: the share of its radius that an input may give up, on average."""
     bands: list[RateBand] | None
-    allowance: float = 0
+    allowance: AtMost = 0
     """For floating point: what is taken off a bound from the counts to give `p_lower`. 0 if there was no grid."""
 
     @classmethod
@@ -154,8 +160,8 @@ class CertifyRow(Row):
     label: int | None
     prediction: int | None
     """Null where nothing is claimed."""
-    radius: float
-    p_lower: float
+    radius: AtLeast
+    p_lower: AtLeast
     """The lower confidence bound on the vote rate that `radius` follows from."""
     votes: int
     draws: int
@@ -182,10 +188,10 @@ class CertifyRow(Row):
 
 
 class AccuracyPoint(Record):
-    radius: float
-    accuracy: float
+    radius: AtLeast
+    accuracy: ShareAtLeast
     """The share of all selected inputs that are correct and certified at this radius."""
-    lower_bound: float
+    lower_bound: ShareAtLeast
     """On unseen data, at the request's confidence."""
 
 
@@ -196,14 +202,14 @@ class Certification(Record):
     dimension: int
     certified_accuracy: list[AccuracyPoint] | None
     """Null without labels."""
-    average_radius: float
+    average_radius: AtLeast
     """Wrong and abstained inputs count as 0."""
     abstained: int
     misclassified: int
     draws: int
     draws_saved: int
     """Against n0 + n for every input."""
-    largest_radius: float
+    largest_radius: AtLeast
     """What n can reach."""
     stopping: StoppingSchedule
 

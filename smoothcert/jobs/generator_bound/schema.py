@@ -16,6 +16,11 @@ from smoothcert.jobs.modulus.schema import (
     ModulusRow,
 )
 from smoothcert.schemas.base import FileRef, Id, QuantileConfidence, Record, Result
+from smoothcert.schemas.figures import (
+    About,
+    AtMost,
+    Exactly,
+)
 from smoothcert.schemas.generator_query import GeneratorFacts, Level
 
 
@@ -88,20 +93,20 @@ class GeneratorBoundRow(ModulusRow):
 class QuantileEstimate(Record):
     """Algorithm 1: the most that this quantile of the distance to another class can be, for any classifier."""
 
-    quantile: float
-    estimate: float | None
+    quantile: Exactly
+    estimate: AtMost | None
     """Estimate of the bound on the in-distribution distance, at the request's confidence."""
-    estimate_normalized: float | None
+    estimate_normalized: AtMost | None
     """Divided by the mean image norm."""
-    plain_estimate: float | None
+    plain_estimate: AtMost | None
     """As in the paper: from empirical shares and quantiles, with no allowance for sampling."""
-    latent_radius: float | None
+    latent_radius: AtMost | None
     """The latent radius that gave `estimate`."""
-    kappa: float | None
+    kappa: AtMost | None
     """The share of latents whose supremum may pass `estimate`."""
-    latent_estimate: float | None
+    latent_estimate: AtMost | None
     """The bound on the latent distance. It rests on the class shares alone."""
-    latent_estimate_normalized: float | None
+    latent_estimate_normalized: AtMost | None
     """Divided by the mean latent norm."""
     reason: str | None = None
     """Why a figure is null."""
@@ -110,15 +115,15 @@ class QuantileEstimate(Record):
 class MeanEstimate(Record):
     """Theorem 4: the most that the mean unconstrained distance can be, for any classifier."""
 
-    estimate: float | None
+    estimate: AtMost | None
     """Estimate of the bound, with the Wasserstein term if there is one."""
-    estimate_normalized: float | None
-    latent_estimate: float | None
+    estimate_normalized: AtMost | None
+    latent_estimate: AtMost | None
     """The bound on the mean latent distance."""
-    latent_estimate_normalized: float | None
+    latent_estimate_normalized: AtMost | None
     modulus: Literal["given", "assumed"]
     """`assumed`: the concave majorant of the sampled maxima is taken to hold for every latent."""
-    wasserstein_estimate: float | None
+    wasserstein_estimate: AtMost | None
     """The cost of an optimal matching, which is too high on average. Null without a dataset."""
     wasserstein_samples: int | None
     reason: str | None = None
@@ -129,9 +134,9 @@ class GeneratorBoundResult(GeneratorSummary, Result):
     """Estimates of limits on true robustness. None is a certificate."""
 
     kind: Literal["generator_bound"] = "generator_bound"
-    confidence: float
-    class_probabilities: list[float]
-    class_upper_bounds: list[float]
+    confidence: Exactly
+    class_probabilities: list[About]
+    class_upper_bounds: list[AtMost]
     """What the bounds use: upper confidence bounds on measured shares, or the given shares."""
     quantiles: list[QuantileEstimate]
     mean: MeanEstimate

@@ -7,6 +7,13 @@ from pydantic import Field, field_validator
 from smoothcert.errors import InputError
 from smoothcert.jobs.kind import GENERATOR_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, JobRequest, QuantileConfidence, Record, Result, Row
+from smoothcert.schemas.figures import (
+    About,
+    AtLeast,
+    AtMost,
+    Exactly,
+    ShareAtLeast,
+)
 from smoothcert.schemas.generator_query import Level
 from smoothcert.vocabulary import Norm
 
@@ -81,31 +88,31 @@ class ModulusRequest(ModulusOptions):
 class ModulusRow(Row):
     """One latent. Estimates: a search finds a supremum from below."""
 
-    suprema: list[float]
+    suprema: list[AtLeast]
     """At each latent radius, in rising order: the largest image distance found."""
     converged: list[bool]
     """At each latent radius: whether the search had stopped gaining."""
-    image_norm: float
+    image_norm: About
 
 
 class Interval(Record):
     """An end is null where the samples are too few to give it."""
 
-    lower: float | None
-    upper: float | None
+    lower: AtLeast | None
+    upper: AtMost | None
 
 
 class ModulusPoint(Record):
     """Estimates of the supremum's distribution at one latent radius. Its 1 - κ quantile is the paper's ω_κ."""
 
-    latent_radius: float
-    mean: float
-    maximum: float
-    quantiles: dict[str, float]
+    latent_radius: AtMost
+    mean: About
+    maximum: AtLeast
+    quantiles: dict[str, About]
     """By level, such as "0.5"."""
     quantile_intervals: dict[str, Interval]
     """They allow for the sampling of latents, not for what the search missed."""
-    converged: float
+    converged: ShareAtLeast
     """The share of searches that had stopped gaining."""
 
 
@@ -116,13 +123,13 @@ class GeneratorSummary(Record):
     samples: int
     latent_dimension: int
     shape: list[int]
-    mean_latent_norm: float
-    mean_image_norm: float
+    mean_latent_norm: About
+    mean_image_norm: About
 
 
 class ModulusResult(GeneratorSummary, Result):
     kind: Literal["modulus"] = "modulus"
-    confidence: float
+    confidence: Exactly
     curve: list[ModulusPoint]
 
 

@@ -7,6 +7,10 @@ from pydantic import Field
 from smoothcert.errors import InputError
 from smoothcert.jobs.kind import MODEL_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, Result, Row
+from smoothcert.schemas.figures import (
+    PValue,
+    ShareAtLeast,
+)
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, SmoothingRequest
 
@@ -56,13 +60,13 @@ class PredictRow(Row):
     votes: int
     runner_up_votes: int
     draws: int
-    p_value: float
+    p_value: PValue
 
 
 class PredictResult(Result):
     kind: Literal["predict"] = "predict"
     inputs: int
-    accuracy: float | None
+    accuracy: ShareAtLeast | None
     """Abstentions count as wrong. Null without labels."""
     abstained: int
     draws: int

@@ -9,6 +9,10 @@ from smoothcert.jobs.certify.schema import Certification, CertifyRequest, Certif
 from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.schemas.base import Confidence, FileRef, Id, JobRequest, NoiseName, Record, Result, Select, Sigma
 from smoothcert.schemas.faults import parse
+from smoothcert.schemas.figures import (
+    AtLeast,
+    AtMost,
+)
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Alpha, Draws
 from smoothcert.schemas.smoothing_query import Ceilings, CeilingsAt
@@ -120,13 +124,13 @@ class SmoothingBoundRequest(JobRequest):
 class TailBound(Record):
     """Wu's second ceiling, from draws of noise that is longer or shorter than R_x. False with probability alpha."""
 
-    r_x: float | None = None
+    r_x: AtMost | None = None
     """An ℓ2 length of noise beyond which the class has under half of the votes."""
-    p_inside_upper: float | None = None
+    p_inside_upper: AtMost | None = None
     """The upper confidence bound on the vote rate among noise no longer than that."""
-    wu_rx: float | None = None
+    wu_rx: AtMost | None = None
     """Ceiling: Proposition 5."""
-    wu_rx_simple: float | None = None
+    wu_rx_simple: AtMost | None = None
     """Ceiling: 5·R_x/√d."""
     draws: int = 0
     reason: str | None = None
@@ -136,7 +140,7 @@ class TailBound(Record):
 class SmoothingBoundRow(CertifyRow):
     """A certificate, and the ceilings above it."""
 
-    p_upper: float
+    p_upper: AtMost
     """The upper confidence bound on the top class's vote rate, also where `candidate` is another class."""
     at_p_lower: CeilingsAt
     """The most that follows from `p_lower` alone. Among three or more classes, the runner-up's rate can give more."""
@@ -162,7 +166,7 @@ class MeanGap(Record):
     """Means over the inputs that have a certificate for the right class, or for any class if there are no labels."""
 
     inputs: int
-    certificate: float | None
+    certificate: AtLeast | None
     gap: Ceilings
     """Each ceiling at p_lower, less the certificate."""
     reasons: dict[str, str]

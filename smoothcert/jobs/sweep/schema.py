@@ -8,6 +8,11 @@ from smoothcert.jobs.certify.schema import Certification, CertifyOptions, Certif
 from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
 from smoothcert.jobs.smoothing_bound.schema import Diagnosis, MeanGap
 from smoothcert.schemas.base import FileRef, Id, Record, Result, Sigma
+from smoothcert.schemas.figures import (
+    AtLeast,
+    Exactly,
+    ShareAtLeast,
+)
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing_query import CeilingsAt
 
@@ -67,7 +72,7 @@ class SweepRequest(CertifyOptions):
 class SweepRow(CertifyRow):
     """One input's certificate at one σ. An input's rows follow each other, in the order of `sigmas`."""
 
-    sigma: float
+    sigma: Exactly
     at_p_lower: CeilingsAt
     """The most that follows from `p_lower` alone. Among three or more classes, the runner-up's rate can give more.
 
@@ -78,7 +83,7 @@ class SweepRow(CertifyRow):
 class SweepLevel(Certification):
     """The figures at one σ."""
 
-    sigma: float
+    sigma: Exactly
     model: str
     mean: MeanGap
     diagnosis: Diagnosis
@@ -89,11 +94,11 @@ class SweepLevel(Certification):
 class BestSigma(Record):
     """The σ with the highest certified accuracy at one radius; the smallest, if several tie."""
 
-    radius: float
-    sigma: float | None
+    radius: AtLeast
+    sigma: Exactly | None
     """Null where no σ certifies any input."""
-    accuracy: float
-    lower_bound: float
+    accuracy: ShareAtLeast
+    lower_bound: ShareAtLeast
     """On unseen data, at the request's confidence. It allows for the σ having been picked on these inputs."""
 
 

@@ -6,6 +6,11 @@ from pydantic import Field, model_validator
 
 from smoothcert.jobs.kind import DATASET_ID, Kind
 from smoothcert.schemas.base import FileRef, Id, JobRequest, NoiseName, Record, Result, Row, Select
+from smoothcert.schemas.figures import (
+    About,
+    Exactly,
+    ShareAtLeast,
+)
 
 Method = Literal["plain", "noise", "consistency", "pgd", "gan"]
 TrainPreset = Literal["short", "wu", "fawzi-svhn", "fawzi-cifar10", "fawzi-dcgan"]
@@ -143,20 +148,20 @@ class Recipe(Record):
     method: Method
     architecture: str
     normalization: str
-    sigma: float | None
+    sigma: Exactly | None
     noise: NoiseName | None
-    exponent: float | None
-    consistency_weight: float | None
-    epsilon: float | None
+    exponent: Exactly | None
+    consistency_weight: Exactly | None
+    epsilon: Exactly | None
     norm: Literal["l2", "linf"] | None
     attack_steps: int | None
     epochs: int
     batch_size: int
     optimizer: Optimizer
-    learning_rate: float
-    momentum: float
+    learning_rate: About
+    momentum: Exactly
     decay: Decay
-    weight_decay: float
+    weight_decay: Exactly
     augment: Augment
     inputs: int
     """Trained on."""
@@ -171,16 +176,16 @@ class TrainRow(Row):
     """From 1."""
     steps: int
     """Updates so far."""
-    learning_rate: float
+    learning_rate: About
     """At the epoch's last update."""
-    loss: float
+    loss: About
     """The mean over the epoch's batches; in a GAN, the generator's."""
-    clean_accuracy: float | None = None
-    noisy_accuracy: float | None = None
+    clean_accuracy: ShareAtLeast | None = None
+    noisy_accuracy: ShareAtLeast | None = None
     """Under one draw of the noise for each input."""
-    adversarial_accuracy: float | None = None
+    adversarial_accuracy: ShareAtLeast | None = None
     """Under the attack that `pgd` trains against."""
-    discriminator_loss: float | None = None
+    discriminator_loss: About | None = None
 
 
 class TrainResult(Result):
@@ -190,7 +195,7 @@ class TrainResult(Result):
     parameters: int
     recipe: Recipe
     last_epoch: TrainRow
-    spread: float | None = None
+    spread: About | None = None
     """For a generator: its images' standard deviation over the data's. Near 0, it has collapsed."""
     samples: str | None = None
     """For a generator: the name of the job's PNG file of its images."""
