@@ -8,6 +8,7 @@ Fixed n and the plain loop would take hours, so their times are scaled up from a
 import sys
 import threading
 import warnings
+from functools import partial
 
 import numpy as np
 import psutil
@@ -16,12 +17,10 @@ from scipy import stats
 from torch import nn
 
 import smoothcert
-from benchmarks.baselines import best_plain_rate, plain_counts, toolbox
+from benchmarks.baselines import best_plain_rate, plain_counts, plain_rate, toolbox
 from benchmarks.harness import Table, real, stated, timed
 from smoothcert.models.load import load_network
 from tests.support.service import running_service
-from functools import partial
-from benchmarks.baselines import plain_rate
 
 RESNET, CIFAR = "models/cifar10_resnet20_noise_0.25.pth.tar", "images/cifar10_test.npz"
 N, N0 = 100_000, 100
@@ -29,7 +28,7 @@ PARTS, SAMPLE_SECONDS = 10, 3
 
 
 def compare(table, client, model, data, *, sigma, radii, step, batches, target=None):
-    """The inputs go in parts, and both baselines are sampled after each part, so that all sides meet the same machine."""
+    """The inputs go in parts, and both baselines are sampled after each, so that all sides meet the same machine."""
     fields = {"model": client.upload_model(real(model), **stated(model)).id}
     fields |= {"dataset": client.upload_dataset(real(data)).id}
     fields |= {"sigma": sigma, "seed": 0}

@@ -57,7 +57,9 @@ def test_the_tutorial_runs_and_prints_about_its_table(tmp_path):
         (tmp_path / source.partition("\n")[0].removeprefix("# ")).write_text(source)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     script = ["bash", "-ec", "".join(blocks(page, "sh"))]
-    printed = subprocess.run(script, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+    printed = subprocess.run(
+        script, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
     assert "Exit code 3" in printed
     lines = r"(?m)^ +([\d.]+) +([\d.]+)% +[\d.]+%$"
     shown, found = (dict(re.findall(lines, text)) for text in (page.read_text(), printed))
