@@ -8,8 +8,12 @@ has two procedures, and this file has all of both but the sampling:
       n fresh draws bound its rate        certify
       that bound gives a radius           gaussian_radius
 
-`engine.sampler` draws and counts. `stopping: "fixed"` is CERTIFY as it stands here. The rules in `theory.stopping`
-replace its one bound with one that holds when sampling ends early, and keep the rest.
+`engine.sampler` draws and counts. The paper's LowerConfBound and BinomPValue are `lower_bound` and `lead_p_value`, in
+`theory.confidence`.
+
+A `predict` job is PREDICT, and a `certify` job with `stopping: "fixed"` is CERTIFY, as they stand here. By default a
+`certify` job stops early. It shares `choose_class` and the radius, but may take more than n0 draws to choose, and its
+bound is one that holds over several looks (`theory.stopping.claims`). It calls `certify` only to confirm a wrong class.
 """
 
 from collections.abc import Callable, Sequence
