@@ -15,7 +15,7 @@ from smoothcert.results.certificates import Certificates, certificates_in
 from smoothcert.results.hashes import path_hash
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.gate import Verification
-from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.theory.noise.grid import COARSEST_STEP, rounding_allowance
 from smoothcert.theory.smoothing import predict
 from smoothcert.theory.stopping import Look
 from smoothcert.theory.stopping.claims import ROUNDING, Claims
@@ -104,6 +104,9 @@ def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:
 
 def _schedule_problems(found: Certificates, claims: Claims, on_grid: bool) -> Iterator[str]:
     request, schedule, step = found.request, claims.schedule, cast("CertifyResult", found.figures).engine.grid_step
+    if step is not None and not 0 < step <= request.sigma * COARSEST_STEP:  # The allowance follows from it.
+        yield f"engine.grid_step is {step}, but a grid's step is above 0 and at most sigma/{1 / COARSEST_STEP:g}."
+        return
     least = rounding_allowance(claims.noise, step) if on_grid else 0.0
     if not least * (1 - ROUNDING) <= schedule.allowance < 0.5:
         yield f"stopping.allowance is {schedule.allowance}, but this noise and its grid need {least}."

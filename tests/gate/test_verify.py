@@ -198,3 +198,28 @@ def look_once_more(schedule):
 def test_a_schedule_that_spends_more_than_alpha_is_rejected(options, edit, words):
     outcome = edited(saved(**options), lambda job: edit(job["result"]["stopping"]))
     assert words in " ".join(outcome.problems)
+
+
+@pytest.mark.parametrize(("step", "allowance"), [(-1e-12, -0.003), (1e30, 1e-40)])
+@pytest.mark.parametrize("options", JOBS[:3], ids=str)
+def test_a_false_grid_cannot_lower_the_allowance(options, step, allowance):
+    """A negative allowance would be added to every bound."""
+
+    def regrid(document):
+        document["result"]["engine"]["grid_step"] = step
+        document["result"]["stopping"]["allowance"] = allowance
+
+    assert "engine.grid_step is" in edited(saved(**options), regrid).problems[0]
+
+
+def test_a_negative_allowance_is_a_fault_of_the_schedule_itself():
+    job = saved(stopping="fixed")
+    schedule = job.result.stopping.model_copy(update={"allowance": -0.003})
+    assert list(schedule.claims(job.request, job.request.noise_at(0.5, 2)).faults()) == ["its allowance is below 0"]
+
+
+def test_a_boundary_far_below_zero_passes_nothing():
+    def never_pass(document):
+        document["result"]["stopping"]["most_misses"][0][:] = [-(10**30)] * len(document["result"]["stopping"]["looks"])
+
+    assert "draws give None" in edited(saved(radii=(0.25, 0.5)), never_pass).problems[0]

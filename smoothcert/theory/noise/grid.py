@@ -12,6 +12,8 @@ from smoothcert.theory.noise.protocol import Noise
 
 CELL_ERROR = 2.0**-45
 """Times σ over the step: the most probability that one coordinate of Gaussian noise lands in a wrong cell."""
+COARSEST_STEP = 2.0**-8
+"""As a share of σ."""
 
 
 def grid_step(noise: Noise) -> float:
@@ -23,7 +25,7 @@ def grid_step(noise: Noise) -> float:
     >>> [1 / grid_step(make_noise("gaussian", sigma=0.25, dimension=d)) for d in (2, 3072, 150528)]
     [262144.0, 4096.0, 1024.0]
     """
-    share = min(max(noise.dimension * 2.0**-21, 2.0**-16), 2.0**-8)
+    share = min(max(noise.dimension * 2.0**-21, 2.0**-16), COARSEST_STEP)
     return math.ldexp(0.5, math.frexp(noise.sigma * share)[1])
 
 

@@ -107,7 +107,7 @@ def chance_of_passing(looks: Sequence[int], boundary: Sequence[int], *, p: float
     0.375
     """
     # Misses never fall, so a look adds a chance only if its boundary is above every earlier one.
-    highest = np.maximum.accumulate([-1, *boundary])
+    highest = np.maximum.accumulate([-1, *(max(most, -1) for most in boundary)])
     kept = np.flatnonzero(np.diff(highest) > 0)
     draws, most = np.asarray(looks)[kept], highest[1:][kept]
     if (most >= draws).any():

@@ -71,6 +71,8 @@ class Claims:
         schedule = self.schedule
         if not schedule.looks or any(earlier >= later for earlier, later in pairwise((0, *schedule.looks))):
             yield "its looks do not rise"
+        elif not schedule.allowance >= 0:
+            yield "its allowance is below 0"
         elif schedule.most_misses is not None:
             yield from self._radii_faults()
         elif schedule.bands is not None:
