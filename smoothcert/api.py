@@ -163,6 +163,7 @@ def predict(
     model_class: str | Callable[..., Any] | None = None,
     model_args: Mapping[str, Any] | Sequence[Any] | None = None,
     input_shape: Sequence[int] | None = None,
+    inputs: str | None = None,
     data_inputs: str | None = None,
     labels: str | None = None,
     split: Literal["train", "validation", "test"] | None = None,
@@ -184,7 +185,7 @@ def predict(
     Args:
         n: The draws for each input.
         generator: Project each noisy input onto this generator's range before classifying it.
-        data_inputs: What `certify` calls `inputs`.
+        data_inputs: The same as `inputs`, under the name that the client and the command line have for it.
 
     The other arguments, and what is raised, are as for `certify`.
 
@@ -197,8 +198,13 @@ def predict(
 def _run_smoothed(kind: str, arguments: dict[str, Any]) -> Outcome[Any, Any]:
     fields = {name: value for name, value in arguments.items() if value is not None}
     x, y, device, progress = (fields.pop(name, None) for name in ("x", "y", "device", "progress"))
-    fields |= fields.pop("unknown") | {"dataset": with_labels(x, y)}
-    return run_draft(draft(kind, fields), progress, device=device)
+    fields |= fields.pop("unknown")
+    for name in fields.keys() & {"kind", "dataset"}:
+        raise InputError(f"{kind} has no keyword {name}.", field=name)
+    if kind == "predict" and "inputs" in fields:  # The request's own `inputs` has no use beside `x`.
+        fields.setdefault("data_inputs", fields.pop("inputs"))
+    dataset = (x, y) if isinstance(x, tuple) else with_labels(x, y)  # A bare tuple would pass for (inputs, labels).
+    return run_draft(draft(kind, fields | {"dataset": dataset}), progress, device=device)
 
 
 def run_draft(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
 from smoothcert.client.finished import Finished
-from smoothcert.errors import Reading, UnstatedError
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.inputs import with_labels
 from smoothcert.jobs.attack.schema import AttackResult, AttackRow, Distance
 from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
@@ -55,6 +55,8 @@ def given_keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
     if "x" in fields:
         fields["dataset"] = with_labels(fields.pop("x"), fields.pop("y", None))
     further: dict[str, Any] = fields.pop("options", {}) | fields.pop("unknown", {})
+    if "dataset" in fields.keys() & further.keys():
+        raise InputError("Give the data as x or as dataset; not both.", field="dataset")
     return fields | further
 
 

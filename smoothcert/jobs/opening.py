@@ -83,7 +83,11 @@ def _open(cited: FileRef, given: Any, options: Any, folder: Path, limits: Limits
     options = LoadOptions(**{**vars(options or LoadOptions()), "role": cited.role})
     if isinstance(given, UserModel):
         return given.network(options, limits)
-    return from_module(given, options) if isinstance(given, nn.Module) else load_network(given, options, limits)
+    if not isinstance(given, nn.Module | str | PathLike):
+        raise InputError(
+            f"{cited.field} must be an nn.Module or a file, not {type(given).__name__}.", field=cited.field
+        )
+    return from_module(given, options) if isinstance(given, nn.Module) else load_network(Path(given), options, limits)
 
 
 def _cold_if_changed(network: Network, source: Source) -> Network:
