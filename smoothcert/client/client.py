@@ -174,6 +174,10 @@ class Client(JobMethods):
                     job = self.jobs.wait(job.id)
             if interrupted:
                 raise KeyboardInterrupt
+        except SmoothcertError as error:
+            if interrupted:  # Else a caller that handles the error, as `on_unstated` does, would carry on.
+                raise KeyboardInterrupt from error
+            raise
         except KeyboardInterrupt as error:
             if not (posted or interrupted):  # Another handler raised it, perhaps after the post. The key finds the job.
                 posted.append(self.jobs.submit(request, idempotency_key=key).id)

@@ -1,12 +1,14 @@
 """Ctrl-C cancels the job wherever it lands."""
 
 import json
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from smoothcert.client import Client
+from smoothcert.errors import InputError
 from tests.support.halfplane import X, Y, model_bytes
 
 # A new process, in which no schema is built yet, gets a real SIGINT at one function call of its posting and waiting.
@@ -46,3 +48,18 @@ def test_the_job_is_canceled(service, tmp_path, landing):
         said = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
         assert "is canceled" in said
         assert client.jobs.get(said.split()[2]).status == "canceled"
+
+
+def test_an_interrupt_outlives_a_post_that_is_refused(monkeypatch):
+    def refuse(*_, **__):
+        signal.raise_signal(signal.SIGINT)
+        raise InputError("No.")
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with Client("http://service.invalid") as client:
+            monkeypatch.setattr(client.jobs, "submit", refuse)
+            with pytest.raises(KeyboardInterrupt):
+                client.certify("model_00000000", "dataset_00000000", sigma=0.5)
+    finally:
+        signal.signal(signal.SIGINT, before)
