@@ -4,7 +4,7 @@ import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -47,14 +47,21 @@ def _descendants(base: type[BaseModel]) -> list[type[BaseModel]]:
     return [schema for child in base.__subclasses__() for schema in (child, *_descendants(child))]
 
 
+def _depth(annotation: Any) -> int:
+    """How many levels of schemas a type has."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return 1 + max((_depth(field.annotation) for field in annotation.model_fields.values()), default=0)
+    return max(map(_depth, get_args(annotation)), default=0)
+
+
 @cache
 def _build_schemas() -> None:
     """Schemas are built on first use, for the client's sake. Here that would race between threads."""
     schemas = dict.fromkeys([*_descendants(Request), *_descendants(Record)])
     for schema in schemas:
         describe_fields(schema)
-    # One that is already built goes first, or those that hold it would take it without its descriptions.
-    for schema in sorted(schemas, key=lambda schema: not schema.__pydantic_complete__):
+    # Inner ones go first, or one that holds them would take an earlier build, without its descriptions.
+    for schema in sorted(schemas, key=_depth):
         schema.model_rebuild(force=True)
 
 
