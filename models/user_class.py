@@ -103,7 +103,7 @@ class UserModel:
                 )
 
             def build() -> nn.Module:
-                with running(f"Calling {self.call}"):
+                with running(f"Calling {self.call}", "" if arguments else " Give any arguments with --model-args."):
                     module = factory(**arguments) if isinstance(arguments, Mapping) else factory(*arguments)
                 if not isinstance(module, nn.Module):
                     raise InputError(

@@ -46,7 +46,7 @@ def imported(reference: str) -> Iterator[Any]:
 
 
 @contextmanager
-def running(what: str) -> Iterator[None]:
+def running(what: str, advice: str = "") -> Iterator[None]:
     """Around a user's code: it sees none of our arguments, prints beside the result, and fails with its own line."""
     arguments, sys.argv = sys.argv, sys.argv[:1]
     try:
@@ -60,6 +60,7 @@ def running(what: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
+        cause += f".{advice}" if advice and isinstance(error, TypeError) else ""
         raise InputError(f"{what} failed{_where(error)}: {cause}", field="model_class") from error
     finally:
         sys.argv = arguments

@@ -172,7 +172,9 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     """
     schema, fields = kind_named(kind).request, dict(fields)
     sources: dict[str, Any] = {}
-    own = dict(fields.pop("file_options", None) or {})
+    own = fields.pop("file_options", None) or {}
+    if not (isinstance(own, Mapping) and all(isinstance(options, Mapping) for options in own.values())):
+        raise InputError('Give file_options by field, as in {"model": {"normalize": "none"}}.', field="file_options")
     shared = {option: fields.pop(name) for name, option in upload_options(schema).items() if name in fields}
     for name, is_list in citing_fields(schema).items():
         if (value := fields.get(name)) is None:

@@ -197,7 +197,7 @@ def test_an_export_that_is_another_function_is_not_sent(service):
         ("", "--model-class absent.py:Net", "no file 'absent.py'"),
         ("", "--model-class absent.module:Net", "No module named 'absent'"),
         ("", "--model-class net.py:Nett", "It defines: Sizes, Net, narrow"),
-        ("", "--model-class net.py:Net", "missing 1 required positional argument: 'width'"),
+        ("", "--model-class net.py:Net", "positional argument: 'width'. Give any arguments with"),
         ("", "--model-class net.py:Net --model-args [2]", "size mismatch for first.weight"),
         ("", "--model-class net.py:Net --model-args {width:1}", "not JSON"),
         ("", "--model-class net.py:Net --model-args 1", "model_args"),

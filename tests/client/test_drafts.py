@@ -48,6 +48,12 @@ def test_an_option_that_no_file_would_take_is_refused():
         draft("certify", {"model": "a", "dataset": "b", "sigma": 1, "file_options": {"denoiser": {"mean": [0]}}})
 
 
+@pytest.mark.parametrize("given", [3, {"model": 3}, ["model"]])
+def test_file_options_of_another_shape_are_refused(given):
+    with pytest.raises(InputError, match="file_options"):
+        draft("certify", {"model": "a", "dataset": "b", "sigma": 1, "file_options": given})
+
+
 def test_training_reads_the_training_part_and_validates_on_another():
     fields = {"architecture": "lenet", "dataset": "both", "validation": "both"}
     assert options("train", **fields) == {"dataset": {"split": "train"}, "validation": {}}

@@ -34,7 +34,7 @@ def lowest(ceilings: Ceilings) -> float | None:
 def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
     result, rows = source.result(SmoothingBoundResult), source.rows(SmoothingBoundRow)
     certified = certify_report(source, radii, beside)
-    """The certification's certified, turned to the question of why its radii are no larger."""
+    """The certification's report, turned to the question of why its radii are no larger."""
     answer = f"What most often holds a radius down is {_CAUSES[result.diagnosis.limited_by]}."
     tiles = list(certified.tiles[:1])
     if result.mean.certificate is not None and (gap := lowest(result.mean.gap)) is not None:
