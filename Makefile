@@ -45,7 +45,8 @@ supported:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' || \
 		{ echo "smoothcert needs Python 3.11 to 3.14. Name one, as in: make demo PYTHON=python3.13" >&2; exit 1; }
 
-.venv/.installed: pyproject.toml constraints.txt | supported
+.venv/.installed: pyproject.toml constraints.txt
+	@$(MAKE) --no-print-directory supported
 	$(PYTHON) -m venv .venv
 	$(PIP) 'pip>=25.1'
 	$(PIP) --editable .
