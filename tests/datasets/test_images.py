@@ -202,7 +202,7 @@ def test_mixed_sizes_need_a_model_and_thin_strips_stay_small(load):
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_fitting_agrees_with_transformers(load, interpolation):
-    from transformers import image_transforms
+    image_transforms = pytest.importorskip("transformers.image_transforms")
 
     photos = [RNG.integers(0, 256, (*size, 3), dtype=np.uint8) for size in ((60, 90), (100, 50), (20, 20))]
     dataset = load({f"{row}.png": picture(photo) for row, photo in enumerate(photos)})

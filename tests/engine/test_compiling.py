@@ -11,11 +11,11 @@ from torch import nn
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.votes import Span
 from smoothcert.theory.noise import make_noise
-from smoothcert.engine.engine import Engine, EnginePlan
+from smoothcert.engine.engine import EnginePlan, VotingEngine
 
 torch.manual_seed(0)
 device, x, noise = torch.device(sys.argv[1]), torch.zeros(16), make_noise("gaussian", sigma=1, dimension=16)
-engine = Engine(nn.Sequential(nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 3)).eval(), x, noise, device)
+engine = VotingEngine(nn.Sequential(nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 3)).eval(), x, noise, device)
 plans = [EnginePlan(64, 1.0, 1, compiled) for compiled in (False, True)]
 counts = [engine.voter(plan, Streams(noise, 0, device)).count([Span(x, Phase.SELECT, 0, 0, 1000)]) for plan in plans]
 print("compiled" in engine.form(plans[1]).optimisations, abs(counts[0] - counts[1]).max() <= 1, counts[1].min() > 0)

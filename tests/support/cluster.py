@@ -30,7 +30,7 @@ def compute_process(worker_pid):
     """A worker's compute process, or None between two."""
     for child in psutil.Process(worker_pid).children():
         try:
-            if "spare" in child.cmdline()[-1]:
+            if "temp_dir" in child.cmdline()[-1]:  # Its set-up, as JSON.
                 return child
         except (psutil.NoSuchProcess, IndexError):
             continue

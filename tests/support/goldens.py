@@ -19,7 +19,7 @@ def openapi():
 
 
 def helps(command=main, name="smoothcert", parent=None):
-    context = click.Context(command, parent, name, terminal_width=120)
+    context = click.Context(command, parent, name, terminal_width=120, **command.context_settings)
     names = command.list_commands(context) if isinstance(command, click.Group) else []
     below = (helps(command.get_command(context, each), each, context) for each in names)
     return "".join([command.get_help(context), "\n\n", *below])

@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from smoothcert.jobs import searching
+from smoothcert.jobs import cache
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.jobs.local import LocalResources
@@ -25,7 +25,7 @@ def run_in_shortest_turns(fields, things):
             turns += 1
             if turns % 7 == 0:
                 run_turn(request, plan, task, state, context)
-                searching._warm.clear()
+                cache.kept_with.__self__._entries.clear()
             step = run_turn(request, plan, task, state, context)
             rows |= step.rows
             if (state := json.loads(json.dumps(step.state))) is None:

@@ -10,8 +10,8 @@ def test_consistency_penalty_is_the_papers_formula():
     logits = np.random.default_rng(0).normal(0, 2, (2, 5, 4))
     each = special.softmax(logits, axis=2)
     mean = each.mean(0)
-    divergence = np.mean([stats.fixed_seed(mean, copy, axis=1) for copy in each])
-    expected = 7 * divergence + 0.5 * stats.fixed_seed(mean, axis=1).mean()
+    divergence = np.mean([stats.entropy(mean, copy, axis=1) for copy in each])
+    expected = 7 * divergence + 0.5 * stats.entropy(mean, axis=1).mean()
     assert consistency_penalty(torch.tensor(logits), 7).item() == pytest.approx(expected)
 
 
