@@ -7,6 +7,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import best_seconds
+from smoothcert.worker.child import TUNING
+
+ALLOCATOR = {name: value for name, value in TUNING.items() if name.startswith("MALLOC_")}
+"""A worker's settings. Without them, a loop may spend its time on getting freed memory back from the system."""
 
 
 def plain_counts(model, x, *, sigma, n, batch, classes=10):

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from benchmarks.baselines import ALLOCATOR
 from benchmarks.harness import Table, real
 
 ROUNDS = 21
@@ -43,8 +44,6 @@ for _ in sys.stdin:
     call = seconds(10)
     print(call, seconds(int(n)) - call, flush=True)
 """
-# As a worker sets them.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def start(folder, name):

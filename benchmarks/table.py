@@ -5,6 +5,7 @@ python -m benchmarks.table [lenet|resnet20|agreement|memory]...
 Fixed n and the plain loop would take hours, so their times are scaled up from a sample of their draws.
 """
 
+import os
 import sys
 import threading
 import warnings
@@ -17,7 +18,7 @@ from scipy import stats
 from torch import nn
 
 import smoothcert
-from benchmarks.baselines import best_plain_rate, plain_counts, plain_rate, toolbox
+from benchmarks.baselines import ALLOCATOR, best_plain_rate, plain_counts, plain_rate, toolbox
 from benchmarks.harness import Table, real, stated, timed
 from smoothcert.models.load import load_network
 from tests.support.service import running_service
@@ -49,6 +50,8 @@ def compare(table, client, model, data, *, sigma, radii, step, batches, target=N
 
     fewer, sooner = inputs * (N + N0) / draws, fixed_seconds / seconds
     table.add(f"{inputs} inputs", seconds, "s")
+    table.add("fixed n", inputs * (N + N0) / fixed_seconds, "draws/s")
+    table.add(f"the plain loop at its best batch, {batch}", inputs * (N + N0) / plain_seconds, "draws/s")
     table.add("fewer draws than fixed n", fewer, "×")
     table.add("less time than fixed n", sooner, "×")
     table.add("time saved over draws saved", sooner / fewer, at_least=0.85)
@@ -109,6 +112,8 @@ def memory(table, client, service):
 
 
 def main():
+    if not ALLOCATOR.items() <= os.environ.items():  # The plain loop gets them too, and glibc reads them at the start.
+        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
     warnings.simplefilter("ignore")
     parts, table = {part.__name__: part for part in (lenet, resnet20, agreement, memory)}, Table("Real models")
     with running_service(device="cpu") as service, smoothcert.Client(service.url) as client:
