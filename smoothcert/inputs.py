@@ -18,7 +18,7 @@ from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.kinds import kind_named
 from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions, overlaid
 
 
 class LocalModelOptions(ModelOptions):
@@ -141,13 +141,6 @@ def answered(job: Draft, attempt: Callable[[Draft], T], ask: Callable[[UnstatedE
             if ask is None or not error.readings or (file := job.file(error.field)) is None:
                 raise
             job = job.stating(file, ask(error).options)
-
-
-def overlaid(options: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
-    """`newer` wins, and its normaliser replaces the whole of the older one."""
-    normaliser = {"normalize", "mean", "std"}
-    replaced = normaliser if newer.keys() & normaliser else ()
-    return {name: value for name, value in options.items() if name not in replaced} | dict(newer)
 
 
 def options_schema(role: str) -> type[UploadOptions]:

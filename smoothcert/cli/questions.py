@@ -11,9 +11,10 @@ import click
 from smoothcert.cli.fields import flag_for
 from smoothcert.cli.results import remark
 from smoothcert.errors import InputError, Reading, UnstatedError
-from smoothcert.inputs import draft, options_schema, overlaid, upload_options
+from smoothcert.inputs import draft, options_schema, upload_options
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.results.wording import printable
+from smoothcert.schemas.uploads import overlaid
 
 Words = Callable[[str | None, Mapping[str, Any]], list[str]]
 """From a request's field and a reading's options to the words that state them."""

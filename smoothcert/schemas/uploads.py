@@ -1,5 +1,6 @@
 """Uploaded models and datasets."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -13,6 +14,13 @@ from smoothcert.vocabulary import Layout, Precision, Role
 UploadStatus = Literal["pending", "ready", "invalid"]
 Label = Annotated[str, Field(min_length=1, max_length=256)]
 Preset = Literal["none", "cifar10", "cifar10-mean", "imagenet", "imagenet-mean", "mnist"]
+
+
+def overlaid(options: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """`newer` wins, and its normaliser replaces the whole of the older one."""
+    normaliser = {"normalize", "mean", "std"}
+    replaced = normaliser if newer.keys() & normaliser else ()
+    return {name: value for name, value in options.items() if name not in replaced} | dict(newer)
 
 
 class UploadOptions(Request):

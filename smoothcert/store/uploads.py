@@ -16,22 +16,15 @@ from smoothcert.jobs.status import Page
 from smoothcert.limits import Limits
 from smoothcert.schemas.base import Record
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.uploads import UploadOptions, UploadT
+from smoothcert.schemas.uploads import UploadOptions, UploadT, overlaid
 from smoothcert.store.blobs import CHUNK_BYTES, Blobs
 from smoothcert.store.failures import StorageError
 from smoothcert.store.records import RedisRecords, key, not_found
 
 _FIELDS = ("status", "created", "sha256", "size", "options", "result", "error")
 _STATUSES = {"queued": "pending", "running": "pending", "succeeded": "ready", "failed": "invalid"}
-_NORMALISER = {"normalize", "mean", "std"}
 _FAULTS_OF_THE_FILE = ("urn:smoothcert:input", "urn:smoothcert:unstated")
 _LONGEST_UPLOAD_SECONDS = 24 * 3600
-
-
-def _overlaid(options: UploadOptions, given: Mapping[str, Any], *, replace: bool) -> UploadOptions:
-    """A normaliser is replaced as a whole, whether it was stated as a preset or as constants."""
-    kept = options.model_dump(exclude=_NORMALISER if given.keys() & _NORMALISER else None)
-    return parse(type(options), ({"name": options.name} if replace else kept) | dict(given))
 
 
 class UploadStore(Generic[UploadT]):
@@ -116,7 +109,8 @@ class UploadStore(Generic[UploadT]):
         With `replace`, only its name is kept. It has its own copy of the file, so either upload can be deleted.
         """
         original = self.get(owner, id)
-        options = _overlaid(original.options, given, replace=replace)
+        kept = original.options.model_dump(include={"name"} if replace else None)
+        options = parse(type(original.options), overlaid(kept, given))
         for upload in self._of_file(owner, original.sha256):
             # A limit or a fault of the service may have passed since. A fault of the file has not.
             lasting = upload.error is None or upload.error.type in _FAULTS_OF_THE_FILE
