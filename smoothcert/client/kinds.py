@@ -142,7 +142,7 @@ class JobMethods(ABC):
         exponent: float | None = None,
         norm: Norm | None = None,
         confidence: float | None = None,
-        select: Select | Mapping[str, int | None] | None | None = None,
+        select: Select | Mapping[str, int | None] | None = None,
         denoiser: Any = None,
         value_range: Sequence[float] | None = None,
         r_x: bool = True,

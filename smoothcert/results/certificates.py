@@ -36,11 +36,6 @@ class Certificates:
         """The only radii that the job speaks of, if it was given any."""
         return sorted({0.0, *self.request.radii}) if self.request.radii else None
 
-    @property
-    def stepped(self) -> bool:
-        """Whether each row's radius and `p_lower` are only those of a requested radius."""
-        return bool(self.decided) and self.request.stopping == "adaptive"
-
 
 def certificates_in(job: SavedJob) -> list[Certificates]:
     """One for each σ; none for a kind of job that certifies nothing."""

@@ -72,7 +72,7 @@ def _radii(a: Certificates, b: Certificates, asked: Sequence[float] | None) -> l
 
 def _steps(found: Certificates) -> list[float] | None:
     """The values to which the rows' radii are rounded down, if they are."""
-    return found.decided if found.stepped else None
+    return found.decided if found.request.stops_at_radii else None
 
 
 def _accuracy(pairs: Pairs, radii: Sequence[float], confidence: float) -> list[AccuracyDifference]:

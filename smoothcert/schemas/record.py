@@ -1,4 +1,4 @@
-"""The base of every answer, and the words that describe a model."""
+"""The base of every answer."""
 
 from pydantic import BaseModel, ConfigDict
 

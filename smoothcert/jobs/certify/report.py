@@ -60,7 +60,7 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     if found.decided:
         asked = shortened(", ".join(map(given, found.decided)), 120)
         not_guaranteed.insert(0, f"Any radius but those asked for: {asked}.")
-    stepped = found.stepped
+    stepped = found.request.stops_at_radii
     saved = figures.draws_saved / max(figures.draws + figures.draws_saved, 1)
     tiles += [
         Tile(number(curve.average, DOWN), "average radius" + stepped * ", over those asked for", "certificate"),

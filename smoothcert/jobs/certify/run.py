@@ -78,7 +78,7 @@ def summarise(
 ) -> CertifyResult:
     figures = certification(request, request.sigma, math.prod(plan.preflight.shape), rows)
     notes = []
-    if request.radii and request.stopping == "adaptive":
+    if request.stops_at_radii:
         notes.append("Only the requested radii were decided, so each row's radius, and their average, is a floor.")
     return CertifyResult(**dict(figures), preflight=plan.preflight, engine=plan.engine, notes=notes)
 

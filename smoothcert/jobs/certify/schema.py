@@ -116,6 +116,11 @@ class CertifyOptions(SamplingRequest):
             radii=self.radii,
         )
 
+    @property
+    def stops_at_radii(self) -> bool:
+        """Whether each row's radius and `p_lower` are only those of a requested radius."""
+        return bool(self.radii) and self.stopping == "adaptive"
+
     def rule_at(self, sigma: float, dimension: int, allowance: float | None = None) -> "Rule":
         """The stopping rule, with a recorded `allowance` if given. Raises InputError if n cannot reach the radii."""
         from smoothcert.theory.stopping import make_rule

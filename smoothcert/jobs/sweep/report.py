@@ -45,7 +45,7 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
             for one in useful[:: math.ceil(len(useful) / 5) or 1]
         ]
     ordered = sorted(result.levels, key=lambda level: level.sigma)
-    gaps = [Prose([ONLY_RADII])] if levels[-1].stepped else _gaps(ordered, norm)
+    gaps = [Prose([ONLY_RADII])] if levels[-1].request.stops_at_radii else _gaps(ordered, norm)
     causes = [f"At σ = {given(level.sigma)}, {level.diagnosis.explanation[0]}" for level in ordered]
     return Report(
         title="Sweep over σ",

@@ -83,7 +83,7 @@ def run(request: SweepRequest, plan: SweepPlan, task: int, state: Any, context: 
     level, sigma = plan.levels[number], request.sigmas[number]
     step = run_certifying(level.request, level.request.model, sigma, level.plan, own, state, context)
     noise = request.noise_at(sigma, level.dimension)
-    if request.radii and request.stopping == "adaptive":
+    if request.stops_at_radii:
         ceilings = [no_ceilings(ONLY_RADII)] * len(step.rows)
     else:
         ceilings = ceilings_at([row.p_lower for row in step.rows.values()], noise, ORDERS[request.norm])
@@ -110,7 +110,7 @@ def summarise(request: SweepRequest, plan: SweepPlan, rows: Sequence[SweepRow], 
         for level, own in zip(plan.levels, by_level, strict=True)
     ]
     notes = [_ONE_SIGMA]
-    if request.radii and request.stopping == "adaptive":
+    if request.stops_at_radii:
         notes.append("Only the requested radii were decided, so rows and means are at those radii, with no ceilings.")
     radii = sorted({point.radius for level in levels for point in level.certified_accuracy or []})
     return SweepResult(levels=levels, best=_best(request, by_level, radii) if radii else None, notes=notes)
