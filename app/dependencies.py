@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Header, Request
 from pydantic import Field
 
-from smoothcert.errors import ConflictError
+from smoothcert.errors import ConflictError, InputError
+from smoothcert.inputs import is_list
 from smoothcert.jobs.status import Job
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas import base
@@ -48,6 +49,18 @@ async def _wait(
 ) -> float:
     asked = re.search(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer, re.IGNORECASE)
     return min(float(asked[1]), LONGEST_WAIT_SECONDS) if asked else 0
+
+
+async def refuse_repeats(request: Request) -> None:
+    """FastAPI would keep the last of two values for one query parameter, unless that is a list."""
+    given = request.query_params
+    for name in (name for name in given if len(set(given.getlist(name))) > 1):
+        lists = set()
+        for parameter in request.scope["route"].dependant.query_params:
+            declared = getattr(parameter.field_info.annotation, "model_fields", {parameter.name: parameter.field_info})
+            lists |= {field for field, info in declared.items() if is_list(info.annotation)}
+        if name not in lists:
+            raise InputError("This parameter is given more than once. Keep the one you mean.", field=name[:200])
 
 
 StoreDep = Annotated[Store, Depends(_store)]

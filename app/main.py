@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any, get_args
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
@@ -18,6 +18,7 @@ from smoothcert import __version__
 from smoothcert.app import openapi, problems
 from smoothcert.app.access import Access
 from smoothcert.app.bodies import Bodies
+from smoothcert.app.dependencies import refuse_repeats
 from smoothcert.app.monitoring import Monitoring, make_registry
 from smoothcert.app.routes import (
     bounds,
@@ -77,6 +78,7 @@ def create_app(store: Store) -> FastAPI:
         version=__version__,
         description=openapi.DESCRIPTION,
         lifespan=_lifespan,
+        dependencies=[Depends(refuse_repeats)],
         middleware=[
             Middleware(Monitoring, registry),
             Middleware(problems.Problems),

@@ -6,14 +6,26 @@ from typing import TYPE_CHECKING
 from smoothcert.errors import InputError, SmoothcertError
 
 if TYPE_CHECKING:
-    from smoothcert.api import certify, predict, repeat, run
+    from smoothcert.api import SmoothedClassifier, certify, gate, predict, repeat, run
     from smoothcert.client import Client
 
 __version__ = "0.1.0"
-__all__ = ["Client", "InputError", "SmoothcertError", "certify", "predict", "repeat", "run"]
+__all__ = [
+    "Client",
+    "InputError",
+    "SmoothcertError",
+    "SmoothedClassifier",
+    "certify",
+    "gate",
+    "predict",
+    "repeat",
+    "run",
+]
 
 # Imported on first use, so that the client starts without torch and the engine without Pydantic.
-_HOMES = {"Client": "client", "certify": "api", "predict": "api", "repeat": "api", "run": "api"}
+_HOMES = {"Client": "client"} | dict.fromkeys(
+    ["SmoothedClassifier", "certify", "gate", "predict", "repeat", "run"], "api"
+)
 
 
 def __getattr__(name: str) -> object:

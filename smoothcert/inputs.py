@@ -6,11 +6,11 @@ The library, the client and the command line all come this way.
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args, get_origin
 
 from pydantic import ConfigDict, Field
 
@@ -18,7 +18,8 @@ from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.kinds import kind_named
 from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, UploadOptions, overlaid
+from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, Preset, UploadOptions, overlaid
+from smoothcert.vocabulary import Layout, Precision
 
 
 class LocalModelOptions(ModelOptions):
@@ -35,6 +36,45 @@ class LocalModelOptions(ModelOptions):
     """That class's arguments: an object of keywords, or a list."""
     input_shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=8)
     """One input as that class takes it, such as 3,32,32. Needed only where no dataset gives it."""
+
+
+class ModelKeywords(TypedDict, total=False):
+    """The model's options that share no name with a field of any job."""
+
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    precision: Precision
+    threshold: float | None
+    input_layout: Layout | None
+    model_class: str | Callable[..., Any] | None
+    model_args: Mapping[str, Any] | Sequence[Any] | None
+    input_shape: Sequence[int] | None
+
+
+class DataKeywords(TypedDict, total=False):
+    """Likewise for the dataset."""
+
+    labels: str | None
+    split: Literal["train", "validation", "test"] | None
+    layout: Layout | None
+    shape: Sequence[int] | None
+    ignore: Sequence[str] | None
+    decimal: Literal["point", "comma"] | None
+    divide_by: float | None
+
+
+class ModelReading(ModelKeywords, total=False):
+    """All that a model's file may leave unsaid."""
+
+    architecture: str | None
+    normalize: Preset | None
+
+
+class FileReading(ModelReading, DataKeywords, total=False):
+    """That, and all that the data's file may."""
+
+    inputs: str | None
+    classes: Sequence[str] | None
 
 
 CLASS_OPTIONS = LocalModelOptions.model_fields.keys() - ModelOptions.model_fields.keys()
@@ -66,15 +106,15 @@ def _mentions_id(annotation: Any) -> bool:
     return bool(annotation == Id) or any(map(_mentions_id, get_args(annotation)))
 
 
-def _is_list(annotation: Any) -> bool:
-    return get_origin(annotation) is list or any(map(_is_list, get_args(annotation)))
+def is_list(annotation: Any) -> bool:
+    return get_origin(annotation) is list or any(map(is_list, get_args(annotation)))
 
 
 @cache
 def citing_fields(schema: type[JobRequest]) -> dict[str, bool]:
     """The fields that name an upload or a job, and for each whether it is a list of them."""
     declared = {name: hint for base in reversed(schema.__mro__) for name, hint in inspect.get_annotations(base).items()}
-    return {name: _is_list(declared[name]) for name in schema.model_fields if _mentions_id(declared[name])}
+    return {name: is_list(declared[name]) for name in schema.model_fields if _mentions_id(declared[name])}
 
 
 @cache
@@ -112,8 +152,8 @@ class Draft:
     def resolved(self, ids: Mapping[str, str]) -> JobRequest:
         """The request with each placeholder's real id."""
         fields = {
-            name: [ids[one] for one in value] if is_list else ids[value]
-            for name, is_list in citing_fields(type(self.request)).items()
+            name: [ids[one] for one in value] if listed else ids[value]
+            for name, listed in citing_fields(type(self.request)).items()
             if (value := getattr(self.request, name)) is not None
         }
         return self.request.model_copy(update=fields)
@@ -168,11 +208,15 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
     own = fields.pop("file_options", None) or {}
     if not (isinstance(own, Mapping) and all(isinstance(options, Mapping) for options in own.values())):
         raise InputError('Give file_options by field, as in {"model": {"normalize": "none"}}.', field="file_options")
+    if "inputs" in schema.model_fields and isinstance(fields.get("inputs"), str):  # An array's name, not inputs.
+        array = fields.pop("inputs")
+        if fields.setdefault("data_inputs", array) != array:
+            raise InputError("inputs and data_inputs both name the dataset's array. Give one.", field="inputs")
     shared = {option: fields.pop(name) for name, option in upload_options(schema).items() if name in fields}
-    for name, is_list in citing_fields(schema).items():
+    for name, listed in citing_fields(schema).items():
         if (value := fields.get(name)) is None:
             continue
-        several = is_list and isinstance(value, list | tuple)
+        several = listed and isinstance(value, list | tuple)
         named = {f"{name}.{number}": one for number, one in enumerate(value)} if several else {name: value}
         fields[name] = list(named) if several else name
         sources |= named

@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import smoothcert
-from smoothcert.client.kinds import FileKeywords, ModelKeywords
-from smoothcert.inputs import upload_options
+from smoothcert.client.kinds import FileKeywords, JobKeywords
+from smoothcert.inputs import FileReading, upload_options
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.theory import smoothing
 
@@ -70,16 +70,19 @@ def test_a_job_goes_through_cohens_procedures():
 
 
 CALLS = [(kind, getattr(smoothcert.Client, kind)) for kind in KINDS]
+LIBRARY = [(kind, getattr(smoothcert, kind)) for kind in ("certify", "gate", "predict")]
 
 
-@pytest.mark.parametrize(("kind", "call"), [*CALLS, ("certify", smoothcert.certify), ("predict", smoothcert.predict)])
+@pytest.mark.parametrize(("kind", "call"), [*CALLS, *LIBRARY])
 def test_a_call_spells_out_every_field_with_its_default(kind, call):
     parameters, request = inspect.signature(call).parameters, KINDS[kind].request
-    typed = (ModelKeywords if kind == "modulus" else FileKeywords).__annotations__ if "options" in parameters else {}
-    positional = {"kind", "dataset", "models", *(["inputs"] if call is smoothcert.predict else [])}
+    keywords = FileReading if call is smoothcert.gate else JobKeywords if kind == "modulus" else FileKeywords
+    typed = keywords.__annotations__ if "options" in parameters else {}
+    positional = {"kind", "dataset", "models", *(["data_inputs"] if call is smoothcert.certify else [])}
     assert (request.model_fields.keys() | upload_options(request).keys()) - positional <= {*parameters, *typed}
     for name, field in request.model_fields.items():
-        if name in parameters and name != "select" and not field.is_required():
+        unset = name == "select" or (kind, name) == ("predict", "noise")  # So that a cited job can supply it.
+        if name in parameters and not unset and not field.is_required():
             default = parameters[name].default
             assert (list(default) if isinstance(default, tuple) else default) in (
                 field.default,

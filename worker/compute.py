@@ -61,6 +61,11 @@ def _device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def _planned(plan: Plan) -> TurnResult:
+    outline = plan.model_dump_json(include=set(Plan.model_fields))
+    return TurnResult(plan=plan.model_dump_json(), outline=outline, tasks=plan.tasks)
+
+
 class Compute:
     def __init__(self, store: Store, setup: ComputeSetup) -> None:
         self._store, self._warm = store, Warm(store, Path(setup.temp_dir))
@@ -85,7 +90,8 @@ class Compute:
         owner = self._field(id, "owner")
         return owner, self._store.jobs.request(owner, id)
 
-    def _read_plan(self, id: str) -> Plan:
+    def _read_plan(self, id: str, tasks: str) -> Plan:
+        """`tasks` tells apart the plans of a job that works in rounds."""
         plan: Plan = runner.stages_of(self._job(id)[1]).plan_type.model_validate_json(self._field(id, "plan"))
         return plan
 
@@ -121,13 +127,12 @@ class Compute:
         if turn.task == PLAN:
             for cited in request.file_refs():
                 self._store.jobs.inspected(owner, cited)
-            plan = runner.plan_job(request, context)
-            outline = plan.model_dump_json(include=set(Plan.model_fields))
-            return TurnResult(plan=plan.model_dump_json(), outline=outline, tasks=plan.tasks)
-        plan = self._plan(turn.id)
+            return _planned(runner.plan_job(request, context))
+        plan = self._plan(turn.id, self._field(turn.id, "tasks"))
         if turn.task == SUMMARY:
             rows = list(self._store.jobs.all_rows(owner, turn.id))
-            return TurnResult(result=runner.summarise_job(request, plan, rows, context).model_dump_json())
+            found = runner.summarise_job(request, plan, rows, context)
+            return _planned(found) if isinstance(found, Plan) else TurnResult(result=found.model_dump_json())
         step = runner.run_turn(request, plan, int(turn.task), json.loads(turn.state), context)
         return TurnResult(
             rows={position: row.model_dump_json() for position, row in step.rows.items()},

@@ -14,7 +14,7 @@ from smoothcert.errors import ConflictError
 from smoothcert.jobs.context import FinishedJob
 from smoothcert.models.network import Network
 from smoothcert.models.save import to_safetensors
-from smoothcert.schemas.base import Source
+from smoothcert.schemas.base import Result, Source
 from smoothcert.schemas.uploads import ModelOptions, ModelUpload
 from smoothcert.store.facade import Store
 from smoothcert.store.jobs import file_blob
@@ -74,10 +74,13 @@ class StoredResources:
 
     def finished_job(self, id: str) -> FinishedJob:
         jobs = self._store.jobs
-        result = jobs.get(self._owner, id).result
-        if result is None:
+        request, result = jobs.request(self._owner, id), self.finished_result(id)
+        return FinishedJob(request, result, list(jobs.all_rows(self._owner, id)))
+
+    def finished_result(self, id: str) -> Result:
+        if (result := self._store.jobs.get(self._owner, id).result) is None:
             raise ConflictError(f"The job {id} has no result.")
-        return FinishedJob(jobs.request(self._owner, id), result, list(jobs.all_rows(self._owner, id)))
+        return result
 
     def _fence(self) -> None:
         """A worker that was given up for lost must not change the files of the one that took over."""

@@ -24,7 +24,7 @@ from smoothcert.limits import GIB
 from smoothcert.schemas.operations import WorkerInfo
 from smoothcert.store import upkeep
 from smoothcert.store.facade import Store
-from smoothcert.store.turns import INSPECT, Lease, Turn, TurnResult, holds
+from smoothcert.store.turns import INSPECT, PLAN, Lease, Turn, TurnResult, holds
 from smoothcert.worker.child import COMPUTE, Child
 from smoothcert.worker.messages import Order, Retry
 
@@ -202,7 +202,7 @@ class Supervisor(SimpleWorker):
         self._describe(threads=reply.threads)
         follow = reply.time_left and not self._stop_requested
         counted, following = self._lease.commit(turn, reply.outcome, seconds, follow=follow)
-        level, message = _news(reply.outcome) if counted else (logging.INFO, "Turn no longer wanted")
+        level, message = _news(turn, reply.outcome) if counted else (logging.INFO, "Turn no longer wanted")
         log.log(level, message, extra=about | {"seconds": round(seconds, 4)})
         return following
 
@@ -241,9 +241,9 @@ class Supervisor(SimpleWorker):
         log.info("Worker stopped", extra={"worker": self.name})
 
 
-def _news(result: TurnResult) -> tuple[int, str]:
+def _news(turn: Turn, result: TurnResult) -> tuple[int, str]:
     if result.error:
         return logging.INFO, f"Failed: {json.loads(result.error)['detail']}"
     if result.result:
         return logging.INFO, "Finished"
-    return (logging.INFO, "Planned") if result.plan else (logging.DEBUG, "Turn committed")
+    return (logging.INFO, "Planned") if turn.task == PLAN else (logging.DEBUG, "Turn committed")

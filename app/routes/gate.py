@@ -5,8 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from smoothcert.app.dependencies import JobDep, Owner, StoreDep
-from smoothcert.results.certificates import require_one_classifier
-from smoothcert.results.gate import gate, gate_unfinished
+from smoothcert.results.gate import gate, gate_unfinished, require_gateable
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.gate import GateAnswer, GateQuery
 
@@ -17,9 +16,10 @@ router = APIRouter(tags=["jobs"])
 def gate_job(query: Annotated[GateQuery, Query()], job: JobDep, store: StoreDep, owner: Owner) -> GateAnswer:
     """Whether certified accuracy at a radius reaches a threshold, on unseen data.
 
-    A job that is unfinished, has no labels or did not decide the radius is `inconclusive`.
+    Repeat `radius` and `min_accuracy` for several requirements. A job that is unfinished, has no labels, took no fair
+    sample or did not decide the radius is `inconclusive`.
     """
-    require_one_classifier(job.kind)
+    require_gateable(job.kind)
     if job.result is None:
         return gate_unfinished(job, query)
     return gate(SavedJob(format=1, result=job.result, rows=list(store.jobs.all_rows(owner, job.id))), query)

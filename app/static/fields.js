@@ -22,8 +22,6 @@ function number(text, type) {
 
 function parse(text, schema, api) {
   if (schema.type === "integer" || schema.type === "number") return number(text, schema.type);
-  if (schema.type !== "array") return text;
-  const item = bare(schema.items, api);
   if (isNested(schema, api)) {
     try {
       return JSON.parse(text);
@@ -31,11 +29,14 @@ function parse(text, schema, api) {
       return text;
     }
   }
+  if (schema.type !== "array") return text;
+  const item = bare(schema.items, api);
   const parts = text.replace(/^\[|\]$/g, "").split(item.type === "string" ? "," : /[,;\s]+/);
   return parts.map((part) => part.trim()).filter(Boolean).map((part) => parse(part, item, api));
 }
 
-const isNested = (schema, api) => schema.type === "array" && ["array", "object"].includes(bare(schema.items, api).type);
+const isNested = (schema, api) =>
+  schema.type === "object" || (schema.type === "array" && ["array", "object"].includes(bare(schema.items, api).type));
 const withCode = (text) => text.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part));
 
 export class Field {

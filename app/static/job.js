@@ -102,6 +102,7 @@ function toolbar(job) {
       job.result?.kind === "dry_run" && h("a", { class: "button primary", href: again }, "Go on to run it"),
       job.result?.kind === "train" && h("a", { class: "button", href: "#/files" }, "See the model"),
       real && CERTIFYING.includes(job.kind) && h("button", { onclick: action(() => gate(job)) }, "Release gate"),
+      real && ["certify", "gate"].includes(job.kind) && h("a", { class: "button", href: `#/new/predict?job=${job.id}` }, "Predict with it"),
       real && h("a", { class: "button", href: `#/compare?job=${job.id}` }, "Compare"),
       downloads.length > 0 && h("button", { onclick: () => dialog("Download", menu) }, "Download"),
       job.result?.kind !== "dry_run" && h("a", { class: "button", href: again }, "Run again"),
@@ -116,13 +117,14 @@ async function gate(job) {
   const ask = async () => {
     showFaults(fields, general);
     put(verdict);
-    const answer = await call(at("jobs", job.id, `/gate?${new URLSearchParams(values(fields))}`));
+    const pairs = Object.entries(values(fields)).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+    const answer = await call(at("jobs", job.id, `/gate?${new URLSearchParams(pairs)}`));
     put(verdict, status(answer.verdict), " ", answer.reason);
   };
   await dialog("Release gate", (close) =>
     h("form", { onsubmit: action(ask, (error) => showFaults(fields, general, error)) },
       h("p", { class: "muted" }, "Is certified accuracy at this radius at least this share, on unseen data?"),
-      laidOut(fields, fields.map((field) => field.name)), general, verdict,
+      laidOut(fields, ["radius", "min_accuracy", "confidence"]), general, verdict,
       h("div", { class: "actions" },
         h("button", { class: "primary" }, "Decide"),
         h("button", { type: "button", onclick: close }, "Close"))));

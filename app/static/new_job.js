@@ -43,15 +43,16 @@ function uploadField(kind, name, schema, api, uploads, { required, preselect }) 
   return new Field(name, schema, api, { required, control, beside });
 }
 
-function jobField(name, schema, api, jobs, names) {
-  const reusable = jobs.filter((job) => job.kind === "certify" && job.status === "succeeded" && job.request.stopping === "fixed");
-  const options = reusable.map((job) => h("option", { value: job.id }, summary(job, names)));
-  return new Field(name, schema, api, { control: h("select", {}, h("option", { value: "" }, "None"), options) });
+function jobField(kind, schema, api, jobs, names) {
+  const fits = (job) => (kind === "predict" ? ["certify", "gate"].includes(job.kind) : job.kind === "certify" && job.request.stopping === "fixed");
+  const citable = jobs.filter((job) => job.status === "succeeded" && !job.request.dry_run && fits(job));
+  const options = citable.map((job) => h("option", { value: job.id }, summary(job, names)));
+  return new Field("job", schema, api, { control: h("select", {}, h("option", { value: "" }, "None"), options) });
 }
 
-/** `#/new/KIND`; with `?like=JOB`, filled in from that job, but for its seed. */
+/** `#/new/KIND`; with `?like=JOB`, filled in from that job, but for its seed; with `?job=JOB`, citing it. */
 export async function newJobView(main, signal, kind = "certify", query) {
-  const like = query.get("like");
+  const [like, cited] = [query.get("like"), query.get("job")];
   const [api, uploads, jobs, earlier] = await Promise.all([
     openApi(), allUploads(signal), list("jobs", 200, signal), like && call(at("jobs", like), { signal }),
   ]);
@@ -64,11 +65,11 @@ export async function newJobView(main, signal, kind = "certify", query) {
   const fields = Object.entries(request.properties).flatMap(([name, property]) => {
     const [schema, required] = [bare(property, api), request.required?.includes(name)];
     if (name === "kind" || name === "dry_run") return [];
-    if (name === "job") return jobField(name, schema, api, jobs.items, uploads.names);
+    if (name === "job") return Object.assign(jobField(kind, schema, api, jobs.items, uploads.names), { value: cited });
     if (name === "models") return new Field(name, schema, api, { help: "One model's id for each σ, in the same order. Files lists the ids." });
     if (schema.properties) return Object.entries(schema.properties).map(([part, inner]) => new Field(`${name}.${part}`, bare(inner, api), api));
     if (!ROLES[name]) return new Field(name, schema, api, { required });
-    const preselect = !earlier && (required || (first.includes(name) && name !== "generator"));
+    const preselect = !earlier && !(cited && name === "model") && (required || (first.includes(name) && name !== "generator"));
     return uploadField(kind, name, schema, api, uploads, { required, preselect });
   });
   for (const field of earlier ? fields : []) {

@@ -13,6 +13,10 @@ const LABELS = {
   alpha: "Error rate α",
   "select.count": "Inputs to take",
   "select.start": "First input",
+  "select.random": "Take them at random",
+  "select.seed": "Seed of that choice",
+  "select.independent_repeats": "Equal inputs are separate observations",
+  model_sha256: "Model's SHA-256",
   "select.step": "Step between inputs",
   r_x: "Search for R_x",
 };
@@ -40,6 +44,7 @@ export function summary({ request }, names) {
   const models = [request.model, ...(request.models ?? []), request.generator, request.architecture].filter(Boolean);
   const sigma = request.sigmas?.join(", ") ?? request.sigma;
   return [
+    request.name,
     [...new Set(models.map(name))].join(", "),
     sigma && `σ = ${sigma}`,
     request.dry_run && "dry run",

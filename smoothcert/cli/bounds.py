@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from smoothcert.cli.command import Group
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import json_option, service_options
 from smoothcert.cli.tables import show
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from smoothcert.client import Client
 
 
-@click.group("bounds")
+@click.group("bounds", Group)
 def command() -> None:
     """Radii, ceilings and limits that need no model."""
 

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 import click
 
 from smoothcert import demo
+from smoothcert.cli.command import Command
 from smoothcert.cli.options import service_options
 from smoothcert.cli.results import Outputs, deliver, output_options, remark
 from smoothcert.client import Client
 
 
-@click.command("demo")
+@click.command("demo", Command)
 @output_options
 @service_options
 def command(outputs: Outputs, service: Client | None) -> None:
@@ -27,7 +28,7 @@ def command(outputs: Outputs, service: Client | None) -> None:
         remark(
             "There is no redis-server or valkey-server on the PATH, so the demo runs in this process, not over HTTP."
         )
-        run_here(kind, fields, outputs, output=None, device=None, progress=None)
+        deliver(run_here(kind, fields, device=None, progress=None), outputs)
     else:
         with ExitStack() as stack:
             if service is None:

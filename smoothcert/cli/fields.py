@@ -2,17 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
+from smoothcert.cli.command import Command
+from smoothcert.schemas.base import Metadata
 from smoothcert.schemas.descriptions import description
 
 _NESTED = "__"
+KeyT = TypeVar("KeyT")
 
 
 def _bare(annotation: Any) -> Any:
@@ -57,6 +60,31 @@ class JsonOption(click.ParamType[Any]):
             return json.loads(value)
         except (ValueError, RecursionError) as error:
             self.fail(f"this is not JSON: {error}.", param, ctx)
+
+
+class InputsOption(JsonOption):
+    """Inputs as JSON. Any other text is the name of a dataset's array."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(value, param, ctx) if value.lstrip().startswith("[") else value
+
+
+class Pair(click.ParamType[tuple[str, str]]):
+    name = "key=value"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, str]:
+        key, equals, text = value.partition("=")
+        if not equals:
+            self.fail("give it as commit=4f2a9c1.", param, ctx)
+        return key, text
+
+
+def by_key(pairs: Iterable[tuple[KeyT, Any]], flag: str) -> dict[KeyT, Any]:
+    found: dict[KeyT, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise click.UsageError(f"{flag} gives two values for one key. Keep the one you mean.")
+    return found
 
 
 class RecordOption(click.ParamType[dict[str, Any]]):
@@ -116,6 +144,12 @@ def _joined(context: click.Context, parameter: click.Parameter, lists: tuple[lis
     return [item for items in lists for item in items] or None
 
 
+def _keyed(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[tuple[str, str], ...]
+) -> dict[str, str] | None:
+    return by_key(pairs, parameter.opts[0]) or None
+
+
 class FieldOption(click.Option):
     """Its value is None unless the user gives one, so that the schema alone holds the defaults."""
 
@@ -126,8 +160,15 @@ class FieldOption(click.Option):
             flags = f"{flag_for(name)}/{flag_for('no_' + name)}" if declared.default else flag_for(name)
             super().__init__([flags, name], is_flag=True, default=None)
             return
-        kind = _type_of(annotation)
-        several: dict[str, Any] = {"multiple": True, "callback": _joined} if isinstance(kind, Several) else {}
+        kind = (
+            InputsOption()
+            if annotation == list[list[Any]]
+            else Pair()
+            if annotation == Metadata
+            else _type_of(annotation)
+        )
+        gather = _joined if isinstance(kind, Several) else _keyed if isinstance(kind, Pair) else None
+        several: dict[str, Any] = {"multiple": True, "callback": gather} if gather else {}
         super().__init__(
             [*map(flag_for, (*aliases, name)), name], type=kind, required=declared.is_required(), **several
         )
@@ -157,12 +198,12 @@ def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in values.items():
         outer, _, inner = name.partition(_NESTED)
-        if value is not None:
+        if value not in (None, ()):
             fields[outer] = {**fields.get(outer, {}), inner: value} if inner else value
     return fields
 
 
-class SchemaCommand(click.Command):
+class SchemaCommand(Command):
     """Takes a list of numbers with spaces too: `--radii 0.25 0.5`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

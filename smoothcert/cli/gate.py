@@ -1,37 +1,106 @@
-"""`smoothcert gate`."""
+"""`smoothcert gate`: run a `gate` job, or put the question to a job that has finished."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
-from smoothcert.cli.options import json_option, load_job, service_options
-from smoothcert.cli.tables import function_lines, show
+from smoothcert.cli.fields import Number, SchemaCommand
+from smoothcert.cli.kinds import JobCall, job_options, request_parameters
+from smoothcert.cli.options import Output, load_job
+from smoothcert.cli.results import Outputs, deliver
+from smoothcert.cli.tables import function_lines, show, table, wrapped
+from smoothcert.jobs.gate.schema import GateRequest
+from smoothcert.results.gate_answer import answer_of_jobs, as_junit, as_markdown
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.gate import GateQuery
-
-if TYPE_CHECKING:
-    from smoothcert.client import Client
+from smoothcert.schemas.gate import GateAnswer, GateQuery, Requirement
 
 EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+_REQUIREMENT = ("radius", "min_accuracy")
 
 
-@click.command("gate", cls=SchemaCommand, params=[click.Argument(["job"]), *options_for(GateQuery)])
-@json_option
-@service_options
-def command(job: str, as_json: bool, service: "Client | None", **values: Any) -> None:
-    """Is certified accuracy at --radius at least --min-accuracy, on unseen data?
+def _parameters() -> list[click.Parameter]:
+    parameters = [one for one in request_parameters(GateRequest) if one.name not in _REQUIREMENT]
+    for parameter in parameters:
+        parameter.required = False
+    parameters[0].metavar = "(MODEL DATASET | JOB)"
+    texts = "In the units of σ. Repeat it, each with its --min-accuracy.", "A share from 0 to 1, such as 0.6."
+    requirement = [
+        click.Option([flag], type=Number("number"), multiple=True, help=text)
+        for flag, text in zip(("--radius", "--min-accuracy"), texts, strict=True)
+    ]
+    return [parameters[0], *requirement, *parameters[1:]]
 
-    JOB is a saved result, or a job's id on the service. Exits with 0 for pass, 3 for fail and 4 for inconclusive.
+
+@click.command("gate", SchemaCommand, params=_parameters())
+@click.option("--junit", type=Output(), help="Write the verdict as JUnit XML.")
+@click.option("--markdown", type=Output(), help="Write a summary in Markdown.")
+@job_options("gate")
+def command(call: JobCall, junit: Path | None, markdown: Path | None) -> None:
+    """Is at least --min-accuracy of unseen data correct and provably robust at --radius?
+
+    With MODEL, DATASET and --sigma, it takes inputs in random order until it knows. With JOB, which is a saved result
+    or a job's id on the service, it verifies that job and decides from it; --sigma and --norm then say what the job
+    must have run. Exits with 0 only if every requirement passes: with 3 for fail, and 4 for inconclusive.
     """
-    query = parse(GateQuery, given_fields(values))
+    if call.detach:
+        raise click.UsageError("A gate's exit code is its verdict, so it cannot be detached.")
+    finished = len(call.words) == 1 and not call.fields.keys() & {"model", "dataset"}
+    call.keep_apart([junit, markdown], also_read=call.words if finished else ())
+    answer = _of_finished_job(call) if finished else _of_new_jobs(call)
+    if answer is None:
+        raise click.exceptions.Exit(EXIT_CODES["inconclusive"])
+    for path, text in ((junit, as_junit), (markdown, as_markdown)):
+        if path:
+            path.write_text(text(answer), encoding="utf-8")
+    raise click.exceptions.Exit(EXIT_CODES[answer.verdict])
+
+
+def _of_finished_job(call: JobCall) -> GateAnswer:
+    (job,), service = call.words, call.service
+    if call.fields.keys() - GateQuery.model_fields.keys() or call.runs_a_job():
+        taken = ", ".join(f"--{name.replace('_', '-')}" for name in GateQuery.model_fields)
+        raise click.UsageError(f"A finished job takes only {taken}. To run a gate, give MODEL and DATASET.")
+    query = parse(GateQuery, call.fields)
     if service and not Path(job).expanduser().exists():
         answer = service.jobs.gate(job, **query.model_dump())
     else:
         from smoothcert.results.gate import gate
 
         answer = gate(load_job(job, service), query)
+    _show(answer, call.outputs.as_json)
+    return answer
+
+
+def _of_new_jobs(call: JobCall) -> GateAnswer | None:
+    """One job for each requirement. None after a dry run, which has no verdict."""
+    query = parse(GateQuery, {name: call.fields.get(name, ()) for name in _REQUIREMENT})
+    asked: list[dict[str, Any]] = [
+        dict(zip(_REQUIREMENT, one, strict=True)) for one in zip(query.radius, query.min_accuracy, strict=True)
+    ]
+    if not asked:
+        raise click.UsageError("Give --radius and --min-accuracy.")
+    several = len(asked) > 1 and not call.fields.get("dry_run")
+    if several and call.outputs != Outputs(call.outputs.as_json):
+        raise click.UsageError("Each requirement is a job of its own. To keep their results, gate them one at a time.")
+    results = []
+    for requirement in asked:
+        done = call.run(requirement)
+        results.append(done.result)
+        if not several:
+            deliver(done, call.outputs)
+    if call.fields.get("dry_run"):
+        return None
+    answer = answer_of_jobs(results)
+    if several:
+        _show(answer, call.outputs.as_json)
+    return answer
+
+
+def _show(answer: GateAnswer, as_json: bool) -> None:
     has_result = answer.function or answer.inputs
-    show(answer, as_json, ["function"], function_lines([answer.function]) if has_result else [])
-    raise click.exceptions.Exit(EXIT_CODES[answer.verdict])
+    opening, hidden = function_lines([answer.function]) if has_result else [], ["function", "requirements"]
+    if len(answer.requirements) > 1:
+        opening += [*wrapped(f"verdict  {answer.verdict}"), "", *table(answer.requirements), ""]
+        hidden += Requirement.model_fields
+    show(answer, as_json, hidden, opening)

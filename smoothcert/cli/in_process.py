@@ -26,17 +26,19 @@ _LIMITS_PREFIX = "SMOOTHCERT_LIMITS__"
 def run_here(
     kind: str,
     fields: dict[str, Any],
-    outputs: Outputs,
-    output: Path | None,
     device: str | None,
     progress: bool | None,
     ask: Callable[[UnstatedError], Reading] | None = None,
-) -> None:
+) -> "Outcome[Any, Any]":
     job = draft(kind, fields)
     device = device and named_device(device)
     job = replace(job, cited=[replace(cited, source=_path(cited)) for cited in job.cited])
     job.request.check()
-    outcome = answered(job, lambda job: _run(job, device, progress), ask)
+    return answered(job, lambda job: _run(job, device, progress), ask)
+
+
+def keep(outcome: "Outcome[Any, Any]", outputs: Outputs, output: Path | None) -> None:
+    """Show the outcome, and write what it made."""
     try:
         for network in outcome.models.values():
             from smoothcert.models.save import to_safetensors
@@ -52,7 +54,7 @@ def run_here(
 
 def _run(job: Draft, device: str | None, progress: bool | None) -> "Outcome[Any, Any]":
     with bar(job.request.kind, progress) as advance:  # torch takes seconds to import, so quick refusals come first.
-        from smoothcert.api import run_draft
+        from smoothcert.api.running import run_draft
 
         return run_draft(job, advance, device=device, limits=_limits())
 

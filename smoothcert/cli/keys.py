@@ -9,6 +9,7 @@ from typing import TextIO
 import click
 from redis import RedisError
 
+from smoothcert.cli.command import Group
 from smoothcert.cli.options import json_option
 from smoothcert.cli.tables import show_list
 from smoothcert.errors import SmoothcertError
@@ -36,7 +37,7 @@ def _keys(data_dir: Path | None) -> Iterator[Keys]:
         raise SmoothcertError(f"Redis does not answer: {error}") from None
 
 
-@click.group("keys")
+@click.group("keys", Group)
 def command() -> None:
     """Add, list and revoke API keys. Once a service has one, every call needs one, and sees only that key's work."""
 

@@ -1,12 +1,16 @@
 """A command for each job kind, made from its request's schema."""
 
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from smoothcert.cli.fields import FieldOption, SchemaCommand, field_value, given_fields, options_for
-from smoothcert.cli.options import Output, service_options
+from smoothcert.cli.fields import FieldOption, SchemaCommand, by_key, field_value, given_fields, options_for
+from smoothcert.cli.options import Decorator, Output, service_options
 from smoothcert.cli.questions import JobQuestions, offering_flags, on_terminal
 from smoothcert.cli.results import Outputs, deliver, output_options, remark
 from smoothcert.cli.tables import show
@@ -35,6 +39,13 @@ def _positionals(schema: type[JobRequest]) -> dict[str, bool]:
 def _place(schema: type[JobRequest], words: tuple[str, ...], named: dict[str, Any]) -> dict[str, Any]:
     """The field of each bare word. Several models fill the field `models`, where there is one."""
     free = {name: required for name, required in _positionals(schema).items() if name not in named}
+    if (
+        len(words) == 1
+        and "job" in named
+        and "inputs" in schema.model_fields.keys() - named.keys()
+        and "dataset" in free
+    ):
+        return {"dataset": words[0]}  # The cited job names the model.
     if len(words) > len(free) and "models" in citing_fields(schema) and "dataset" in free:
         return {"models": list(words[:-1]), "dataset": words[-1]}
     if len(words) > len(free):
@@ -48,9 +59,9 @@ def _place(schema: type[JobRequest], words: tuple[str, ...], named: dict[str, An
 
 def _file_options(settings: tuple[str, ...]) -> dict[str, dict[str, Any]]:
     options: dict[str, dict[str, Any]] = {}
-    for setting in settings:
-        target, _, value = setting.partition("=")
-        field, _, name = target.replace("-", "_").rpartition(".")
+    pairs = (setting.partition("=") for setting in settings)
+    for target, value in by_key(((key.replace("-", "_"), text) for key, _, text in pairs), "--file-option").items():
+        field, _, name = target.rpartition(".")
         if not (field and name and value):
             raise click.BadParameter("give it as second_model.normalize=cifar10.", param_hint="--file-option")
         schema = options_schema("dataset" if field in ("dataset", "validation") else "model")
@@ -61,7 +72,7 @@ def _file_options(settings: tuple[str, ...]) -> dict[str, dict[str, Any]]:
     return options
 
 
-def _request_parameters(schema: type[JobRequest]) -> list[click.Parameter]:
+def request_parameters(schema: type[JobRequest]) -> list[click.Parameter]:
     positionals, citing = _positionals(schema), citing_fields(schema)
     usage = " ".join(name.upper() if required else f"[{name.upper()}]" for name, required in positionals.items())
     parameters: list[click.Parameter] = [click.Argument(["words"], nargs=-1, metavar=usage)]
@@ -78,71 +89,130 @@ def _announce(job: Job) -> None:
     remark(f"The job is {job.id}. {job.waiting_for or ''}".strip())
 
 
-def command_for(kind: str) -> click.Command:
-    schema = KINDS[kind].request
-    makes_model = "model" in KINDS[kind].result.model_fields
+@dataclass(frozen=True)
+class JobCall:
+    """What was typed after a job's command."""
 
-    @click.command(
-        kind.replace("_", "-"),
-        SchemaCommand,
-        params=_request_parameters(schema),
-        help=f"{schema.__doc__}\n\n{_SOURCES}",
-    )
-    @click.option(
-        "--file-option",
-        multiple=True,
-        metavar="FIELD.OPTION=VALUE",
-        help="An option for one file alone, such as second_model.normalize=cifar10 or denoiser.model_class=net.py:Net.",
-    )
-    @click.option("--output", type=Output(), hidden=not makes_model, help="Write the new model here, as safetensors.")
-    @output_options
-    @click.option("--progress/--no-progress", default=None, help="By default a bar is shown on a terminal.")
-    @click.option("--device", help="In this process: cpu, cuda or cuda:N. By default CUDA where there is one.")
-    @click.option("--detach", is_flag=True, help="On a service: print the job's id, and do not wait.")
-    @service_options
-    def command(
-        words: tuple[str, ...],
-        file_option: tuple[str, ...],
-        output: Path | None,
-        outputs: Outputs,
-        progress: bool | None,
-        device: str | None,
-        detach: bool,
-        service: "Client | None",
-        **values: Any,
-    ) -> None:
-        fields = given_fields(values)
-        fields |= _place(schema, words, fields) | {"file_options": _file_options(file_option)}
-        cited = [fields[name] for name in citing_fields(schema) if name in fields]
+    kind: str
+    words: tuple[str, ...]
+    fields: dict[str, Any]
+    file_option: tuple[str, ...]
+    output: Path | None
+    outputs: Outputs
+    progress: bool | None
+    device: str | None
+    detach: bool
+    service: "Client | None"
+
+    def runs_a_job(self) -> bool:
+        """Whether it has an option, other than a field, that only a new job can use."""
+        return bool(self.file_option or self.output or self.device) or self.outputs != Outputs(self.outputs.as_json)
+
+    def placed(self) -> dict[str, Any]:
+        """The fields, with the bare words and the options of single files among them."""
+        placed = _place(KINDS[self.kind].request, self.words, self.fields)
+        return self.fields | placed | {"file_options": _file_options(self.file_option)}
+
+    def keep_apart(self, also_written: Sequence[Path | None] = (), also_read: Sequence[str] = ()) -> None:
+        """Refuse to write a file over another that the command reads or writes."""
+        fields = self.fields if also_read else self.placed()
+        cited = [*also_read, *(fields[name] for name in citing_fields(KINDS[self.kind].request) if name in fields)]
         read = {Path(one).resolve() for value in cited for one in (value if isinstance(value, list) else [value])}
-        written = [path.resolve() for path in (outputs.save, outputs.tsv, output) if path]
+        written = [path.resolve() for path in (self.outputs.save, self.outputs.tsv, self.output, *also_written) if path]
+        if len(read.union(written)) < len(read) + len(written):
+            raise click.UsageError("An output would replace another of this job's files.")
+
+    def _checked(self, further: Mapping[str, Any]) -> tuple[dict[str, Any], JobQuestions]:
+        kind, outputs, fields = self.kind, self.outputs, self.placed() | dict(further)
+        self.keep_apart()
         for wrong, cause in (
-            (
-                len(read.union(written)) < len(read) + len(written),
-                "An output would replace another of this job's files.",
-            ),
             (outputs.tsv and not log_header(kind), f"--tsv needs certificates or predictions, and {kind} has none."),
-            (output and not makes_model, f"{kind} makes no model for --output. Did you mean --save?"),
-            (device and service, "--device is for this process. A service's workers choose their own."),
-            (detach and not service, "--detach needs --url."),
-            (detach and (output or outputs != Outputs(outputs.as_json)), "With --detach there is no result to keep."),
+            (self.output and not _makes_model(kind), f"{kind} makes no model for --output. Did you mean --save?"),
+            (self.device and self.service, "--device is for this process. A service's workers choose their own."),
+            (self.detach and not self.service, "--detach needs --url."),
+            (
+                self.detach and (self.output or outputs != Outputs(outputs.as_json)),
+                "With --detach there is no result to keep.",
+            ),
         ):
             if wrong:
                 raise click.UsageError(cause)
-        questions = JobQuestions(kind, fields)
-        ask = questions.ask if on_terminal() and not outputs.as_json else None
-        with offering_flags(questions.flags):
-            if service is None:
-                from smoothcert.cli.in_process import run_here
+        return fields, JobQuestions(kind, fields)
 
-                run_here(kind, fields, outputs, output, device, progress, ask)
-            elif detach:
-                job = service.submit(kind, **fields)
-                show(job, True) if outputs.as_json else click.echo(job.id)
-            else:
-                finished = service.run(kind, on_queued=_announce, on_unstated=ask, **fields)
-                deliver(finished, outputs)
-                if output and not fields.get("dry_run"):
-                    remark(f"The model is in {service.models.download(finished.result.model, output)}.")
+    def run(self, further: Mapping[str, Any]) -> Any:
+        """The job's outcome, here or on the service. `further` fields are laid over those typed."""
+        fields, questions = self._checked(further)
+        ask = questions.ask if on_terminal() and not self.outputs.as_json else None
+        with offering_flags(questions.flags):
+            if self.service:
+                return self.service.run(self.kind, on_queued=_announce, on_unstated=ask, **fields)
+            from smoothcert.cli.in_process import run_here
+
+            return run_here(self.kind, fields, self.device, self.progress, ask)
+
+    def submit(self) -> Job:
+        fields, questions = self._checked({})
+        assert self.service is not None
+        with offering_flags(questions.flags):
+            return self.service.submit(self.kind, **fields)
+
+
+def _makes_model(kind: str) -> bool:
+    return "model" in KINDS[kind].result.model_fields
+
+
+def job_options(kind: str) -> Decorator:
+    """Passes `call`, which has every value that the function has no parameter for."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(function).parameters
+
+        @click.option(
+            "--file-option",
+            multiple=True,
+            metavar="FIELD.OPTION=VALUE",
+            help="An option for one file alone, such as second_model.normalize=cifar10 or "
+            "denoiser.model_class=net.py:Net.",
+        )
+        @click.option(
+            "--output", type=Output(), hidden=not _makes_model(kind), help="Write the new model here, as safetensors."
+        )
+        @output_options
+        @click.option("--progress/--no-progress", default=None, help="By default a bar is shown on a terminal.")
+        @click.option("--device", help="In this process: cpu, cuda or cuda:N. By default CUDA where there is one.")
+        @click.option(
+            "--detach", is_flag=True, hidden=kind == "gate", help="On a service: print the job's id, and do not wait."
+        )
+        @service_options
+        @wraps(function)
+        def gathered(**values: Any) -> None:
+            named = {name: values.pop(name) for name in own if name != "call"}
+            rest = {name: values.pop(name) for name in JobCall.__annotations__ if name not in ("kind", "fields")}
+            function(JobCall(kind, fields=given_fields(values), **rest), **named)
+
+        return gathered
+
+    return decorate
+
+
+def command_for(kind: str) -> click.Command:
+    schema = KINDS[kind].request
+
+    @click.command(
+        kind.replace("_", "-"), SchemaCommand, params=request_parameters(schema), help=f"{schema.__doc__}\n\n{_SOURCES}"
+    )
+    @job_options(kind)
+    def command(call: JobCall) -> None:
+        if call.detach:
+            job = call.submit()
+            show(job, True) if call.outputs.as_json else click.echo(job.id)
+        elif call.service is None:
+            from smoothcert.cli.in_process import keep
+
+            keep(call.run({}), call.outputs, call.output)
+        else:
+            deliver(finished := call.run({}), call.outputs)
+            if call.output and not call.fields.get("dry_run"):
+                remark(f"The model is in {call.service.models.download(finished.result.model, call.output)}.")
 
     return command

@@ -9,7 +9,8 @@ import click
 from smoothcert import __version__
 from smoothcert.errors import InputError, SmoothcertError
 
-# Each is the module of that name here, which has a `command`. Job kinds bring their own commands.
+# Each is the module of that name here, which has a `command`. Job kinds bring their own commands,
+# but for `gate`, whose module adds the verdict to it.
 SECTIONS = {
     "At once": {
         "demo": "Certify a bundled Fashion-MNIST classifier.",
@@ -17,7 +18,6 @@ SECTIONS = {
     },
     "Results": {
         "report": "Write a report, with figures and tables.",
-        "gate": "Pass or fail a release on certified accuracy.",
         "compare": "Compare two jobs on the same inputs.",
         "verify": "Check a saved result against its own counts.",
     },
@@ -55,7 +55,7 @@ class Commands(click.Group):
         return [name for section in (self._job_summaries(), *SECTIONS.values()) for name in section]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if any(cmd_name in section for section in SECTIONS.values()):
+        if cmd_name == "gate" or any(cmd_name in section for section in SECTIONS.values()):
             command: click.Command = import_module(f"smoothcert.cli.{cmd_name}").command
             return command
         if cmd_name.replace("_", "-") in self._job_summaries():

@@ -29,6 +29,8 @@ _DETAILS = (
     "engine",
     "certification",
     "stopping",
+    "schedule",
+    "ended",
     "recipe",
     "predictions",
     "quantile_intervals",
@@ -108,6 +110,7 @@ def _heading(result: Result) -> str:
         if request.get(name) is not None and ("sigma" not in request or request["sigma"] or name in ("norm", "seed"))
     ]
     title = f"{request['kind']}, a dry run that passed every check" if request["dry_run"] else request["kind"]
+    title += f" {request['name']!r}" if request.get("name") else ""
     return f"{title}: {names} ({', '.join([*settings, f'on {result.provenance.device}'])})"
 
 

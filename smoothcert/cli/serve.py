@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from smoothcert.cli.command import Command
 from smoothcert.cli.worker import device_option, threads_option
 from smoothcert.store.logs import configure_logging
 from smoothcert.worker.restarter import until_signalled
 from smoothcert.worker.service import default_data_dir, run_service
 
 
-@click.command("serve")
+@click.command("serve", Command)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs an API key.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
 @click.option(

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import click
 
+from smoothcert.cli.command import Command
 from smoothcert.cli.options import json_option, service_required
 from smoothcert.cli.tables import show
 from smoothcert.client import Client
@@ -20,7 +21,7 @@ class Status(Record):
     limits: dict[str, int]
 
 
-@click.command("status")
+@click.command("status", Command)
 @json_option
 @service_required
 def command(as_json: bool, service: Client) -> None:

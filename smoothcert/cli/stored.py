@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from smoothcert.cli.command import Group
 from smoothcert.cli.fields import SchemaCommand, given_fields, options_for
 from smoothcert.cli.options import json_option, service_required
 from smoothcert.cli.questions import offering_confirmation, offering_flags, plain_flags
@@ -19,7 +20,7 @@ _wait_option = click.option("--wait", is_flag=True, help="Until a worker has ins
 
 def collection_group(name: str, summary: str, line: Callable[[Any], dict[str, Any]]) -> click.Group:
     """With `list` and `delete`. `line` gives the columns of one item."""
-    group = click.Group(name, help=summary)
+    group = Group(name, help=summary)
 
     @group.command("list", help=f"Your {name}, newest first.")
     @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import click
 from redis import AuthenticationError, RedisError
 
+from smoothcert.cli.command import Command
 from smoothcert.errors import SmoothcertError
 from smoothcert.store.facade import Store
 from smoothcert.store.failures import StorageError
@@ -62,7 +63,7 @@ def run_worker(settings: Settings, device: str, threads: int | None, compute: Se
         Supervisor(Store(settings, retry_forever=True), device=device, threads=threads, compute=compute).run()
 
 
-@click.command("worker")
+@click.command("worker", Command)
 @click.option("--workers", type=click.IntRange(1, 256), help="By default one for each GPU, or one for the CPU.")
 @device_option
 @threads_option

@@ -27,7 +27,11 @@ class Finished(Generic[ResultT, RowT]):
         self.result = cast(ResultT, job.result)
 
     def __repr__(self) -> str:
-        return f"<Finished {self.job.kind} job {self.id}>"
+        return f"<Finished {self.job.kind} job {': '.join(filter(None, [self.id, self.result.headline]))}>"
+
+    def __bool__(self) -> bool:
+        """A gate's is true only for a pass, so that `assert finished` cannot let a release through."""
+        return self.job.kind != "gate" or getattr(self.result, "verdict", None) == "pass"
 
     @cached_property
     def rows(self) -> list[RowT]:

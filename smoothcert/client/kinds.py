@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 from smoothcert.client.finished import Finished
 from smoothcert.errors import InputError, Reading, UnstatedError
-from smoothcert.inputs import with_labels
+from smoothcert.inputs import DataKeywords, ModelKeywords, with_labels
 from smoothcert.jobs.attack.schema import AttackResult, AttackRow, Distance
 from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
+from smoothcert.jobs.gate.schema import GateResult, GateRow
 from smoothcert.jobs.generator_bound.schema import GeneratorBoundResult, GeneratorBoundRow
 from smoothcert.jobs.modulus.schema import ModulusResult, ModulusRow
 from smoothcert.jobs.predict.schema import PredictResult, PredictRow
@@ -18,35 +19,20 @@ from smoothcert.jobs.sweep.schema import SweepResult, SweepRow
 from smoothcert.jobs.train.schema import TrainNormalizer, TrainPreset, TrainResult, TrainRow
 from smoothcert.schemas.base import NoiseName, Select
 from smoothcert.schemas.uploads import Preset
-from smoothcert.vocabulary import Layout, Norm, Precision
+from smoothcert.vocabulary import Norm
 
 
-class ModelKeywords(TypedDict, total=False):
-    """What every job takes beside its fields: how to read its model, and the hooks of `Client.run`."""
+class JobKeywords(ModelKeywords, total=False):
+    """What every job takes beside its own fields: how to read its model, and the hooks of `Client.run`."""
 
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
-    precision: Precision
-    threshold: float | None
-    input_layout: Layout | None
-    model_class: str | Callable[..., Any] | None
-    model_args: Mapping[str, Any] | Sequence[Any] | None
-    input_shape: Sequence[int] | None
+    metadata: Mapping[str, str] | None
     file_options: Mapping[str, Mapping[str, Any]]
     on_queued: Callable[[Job], None]
     on_unstated: Callable[[UnstatedError], Reading] | None
 
 
-class FileKeywords(ModelKeywords, total=False):
+class FileKeywords(JobKeywords, DataKeywords, total=False):
     """Those, and how to read a dataset."""
-
-    labels: str | None
-    split: Literal["train", "validation", "test"] | None
-    layout: Layout | None
-    shape: Sequence[int] | None
-    ignore: Sequence[str] | None
-    decimal: Literal["point", "comma"] | None
-    divide_by: float | None
 
 
 def given_keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,7 +55,7 @@ class JobMethods(ABC):
     def certify(
         self,
         model: Any,
-        x: Any,
+        x: Any = None,
         y: Any = None,
         *,
         sigma: float,
@@ -88,28 +74,64 @@ class JobMethods(ABC):
         confidence: float = 0.95,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
-        inputs: str | None = None,
+        inputs: Sequence[Sequence[Any]] | str | None = None,
+        data_inputs: str | None = None,
         classes: Sequence[str] | None = None,
         **options: Unpack[FileKeywords],
     ) -> Finished[CertifyResult, CertifyRow]:
         """A radius for each input, within which the smoothed classifier keeps its class.
 
-        The arguments are those of `smoothcert.certify`.
+        The arguments are those of `smoothcert.certify`. For a few, `inputs=` in place of `x` spares the upload.
         """
         return self.run("certify", **given_keywords(locals()))
 
-    def predict(
+    def gate(
         self,
         model: Any,
-        x: Any = None,
+        x: Any,
         y: Any = None,
         *,
         sigma: float,
+        radius: float,
+        min_accuracy: float,
+        confidence: float = 0.95,
+        max_draws: int | None = None,
+        model_sha256: str | None = None,
+        noise: NoiseName = "gaussian",
+        exponent: float | None = None,
+        select: Select | Mapping[str, int | None] | None = None,
+        denoiser: Any = None,
+        value_range: Sequence[float] | None = None,
+        norm: Norm = "l2",
+        seed: int | None = None,
+        dry_run: bool = False,
+        name: str | None = None,
+        architecture: str | None = None,
+        normalize: Preset | None = None,
+        inputs: str | None = None,
+        classes: Sequence[str] | None = None,
+        **options: Unpack[FileKeywords],
+    ) -> Finished[GateResult, GateRow]:
+        """Pass or fail a release. What it gives is true only for a pass.
+
+        The arguments are those of `smoothcert.gate`.
+        """
+        return self.run("gate", **given_keywords(locals()))
+
+    def predict(
+        self,
+        model: Any = None,
+        x: Any = None,
+        y: Any = None,
+        *,
+        sigma: float | None = None,
+        job: Any = None,
         n: int = 1000,
         alpha: float = 0.001,
-        noise: NoiseName = "gaussian",
+        noise: NoiseName | None = None,
         exponent: float | None = None,
         select: Select | Mapping[str, int | None] | None = None,
         denoiser: Any = None,
@@ -118,13 +140,17 @@ class JobMethods(ABC):
         generator: Any = None,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
         data_inputs: str | None = None,
         classes: Sequence[str] | None = None,
         **options: Unpack[FileKeywords],
     ) -> Finished[PredictResult, PredictRow]:
-        """The smoothed class of each input. For a few, `inputs=` in place of `x` spares the upload."""
+        """The smoothed class of each input. For a few, `inputs=` in place of `x` spares the upload.
+
+        With a certification as `job`, the model, σ, the noise and the denoiser are that job's.
+        """
         return self.run("predict", **given_keywords(locals()))
 
     def smoothing_bound(
@@ -150,6 +176,7 @@ class JobMethods(ABC):
         r_x_reach: float = 64,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
         inputs: str | None = None,
@@ -181,6 +208,7 @@ class JobMethods(ABC):
         confidence: float = 0.95,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
         inputs: str | None = None,
@@ -205,9 +233,10 @@ class JobMethods(ABC):
         confidence: float | None = None,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
-        **options: Unpack[ModelKeywords],
+        **options: Unpack[JobKeywords],
     ) -> Finished[ModulusResult, ModulusRow]:
         """How far a generator's image can move when its latent moves (Fawzi et al., 2018)."""
         return self.run("modulus", **given_keywords(locals()))
@@ -231,6 +260,7 @@ class JobMethods(ABC):
         confidence: float = 0.95,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
         inputs: str | None = None,
@@ -266,6 +296,7 @@ class JobMethods(ABC):
         pictures: int = 16,
         seed: int | None = None,
         dry_run: bool = False,
+        name: str | None = None,
         architecture: str | None = None,
         normalize: Preset | None = None,
         inputs: str | None = None,

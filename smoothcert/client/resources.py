@@ -23,8 +23,9 @@ from smoothcert.limits import Limits
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import JobRequest, Row
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.gate import GateAnswer
+from smoothcert.schemas.gate import GateAnswer, GateQuery
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, ModelUpload, UploadOptions, UploadT
+from smoothcert.vocabulary import Norm
 
 ResourceT = TypeVar("ResourceT", bound=BaseModel)
 _CHUNK_BYTES = 2**20
@@ -218,9 +219,23 @@ class Jobs(Collection[Job]):
         """The result with all rows. Raises ConflictError unless the job has succeeded."""
         return self._transport.call(SavedJob, "GET", self._path(id, "saved.json"))
 
-    def gate(self, id: str, *, radius: float, min_accuracy: float, confidence: float = 0.95) -> GateAnswer:
-        """Whether certified accuracy at `radius` is at least `min_accuracy`, on unseen data."""
-        query = {"radius": radius, "min_accuracy": min_accuracy, "confidence": confidence}
+    def gate(
+        self,
+        id: str,
+        *,
+        radius: float | Sequence[float] = (),
+        min_accuracy: float | Sequence[float] = (),
+        confidence: float | None = None,
+        model_sha256: str | None = None,
+        norm: Norm | None = None,
+        sigma: float | None = None,
+    ) -> GateAnswer:
+        """Whether certified accuracy at each `radius` is at least its `min_accuracy`, on unseen data.
+
+        The answer is true only for a pass. The last three keywords say what the job must have run.
+        """
+        given = {name: value for name, value in locals().items() if name in GateQuery.model_fields}
+        query = parse(GateQuery, given).model_dump(exclude_none=True)
         return self._transport.call(GateAnswer, "GET", self._path(id, "gate"), params=query)
 
     def report(self, id: str, file: str | None = None, *, radii: Sequence[float] | None = None) -> bytes:

@@ -1,9 +1,10 @@
 """What a user may say about a sample file, where its content leaves a choice."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal, Self
 
 from smoothcert.errors import InputError
 
@@ -30,6 +31,12 @@ class DataOptions:
     """A CSV's decimal mark, if its numbers do not show it."""
     divide_by: float | None = None
     """What to divide the inputs by: 255 for pixels from 0 to 255, or 1 for values in their own units."""
+
+    @classmethod
+    def of(cls, stated: Mapping[str, Any]) -> Self:
+        """From an upload's options, as JSON has them."""
+        values: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
+        return cls(**values)
 
     def __post_init__(self) -> None:
         if self.shape is not None and (not 1 <= len(self.shape) <= 3 or min(self.shape) < 1):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from smoothcert.engine.noisy import Span
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.votes import Voter
+from smoothcert.theory.sequential.schedule import Stops
 from smoothcert.theory.smoothing import choose_class
 from smoothcert.theory.stopping import Look, Rule, Verdict
 
@@ -89,6 +90,18 @@ class Predicting(NamedTuple):
 
     def look(self, tally: Tally) -> None:
         tally.wanted = self.n
+
+
+class Gating(NamedTuple):
+    """Count the votes for an input's label, which is its tally's candidate, until a stop."""
+
+    stops: Stops
+
+    def phase(self, tally: Tally) -> Phase:
+        return Phase.GATE
+
+    def look(self, tally: Tally) -> None:
+        tally.wanted = self.stops.next_look(tally.draws, tally.draws - tally.votes)
 
 
 def sample(

@@ -23,6 +23,7 @@ class Phase(IntEnum):
     WITNESS = 6
     LATENT = 7
     TRAIN = 8
+    GATE = 9
 
 
 def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:

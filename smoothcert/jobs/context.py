@@ -36,6 +36,9 @@ class Resources(Protocol):
 
     def finished_job(self, id: str) -> FinishedJob: ...
 
+    def finished_result(self, id: str) -> Result:
+        """The same job's result, without the time that its rows take to read."""
+
     def add_model(self, network: Network, name: str) -> str:
         """Keep a model that this job made, and give its id. Repeating the call gives the same id."""
 

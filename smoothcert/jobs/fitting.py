@@ -18,7 +18,7 @@ from smoothcert.jobs.thresholds import with_cut
 from smoothcert.models.feeding import Inputs, choose_feed, other_layout, takes_rows, unknown_layout
 from smoothcert.models.network import Network
 from smoothcert.models.shapes import Feed, feeds
-from smoothcert.schemas.preflight import Intake
+from smoothcert.schemas.preflight import Intake, Preflight
 from smoothcert.theory.confidence import lead_p_value
 
 FindingT = TypeVar("FindingT")
@@ -52,6 +52,20 @@ def fit(
         error.field = field if error.field == "model" else error.field
         raise
     return dataset, _warm(classifier, settled), denoiser
+
+
+def as_certified(classifier: Network, preflight: Preflight) -> Network:
+    """With all that a certification's data settled about it, which inputs without labels could not settle again."""
+    layout = classifier.input_layout or (preflight.intake and preflight.intake.layout)
+    source = "user" if classifier.normalization.source == "assumed" else classifier.normalization.source
+    stated = partial(
+        replace,
+        classifier,
+        normalization=replace(classifier.normalization, source=source),
+        threshold=preflight.threshold if classifier.threshold is None else classifier.threshold,
+        input_layout=layout,
+    )
+    return _remembered(classifier, ("certified", preflight.threshold, layout), stated)
 
 
 def fitted_to(dataset: Dataset, network: Network) -> Dataset:

@@ -13,6 +13,7 @@ from smoothcert.schemas.preflight import DryRunResult
 
 _NAMES = (
     "certify",
+    "gate",
     "predict",
     "smoothing_bound",
     "sweep",

@@ -36,6 +36,9 @@ class LocalResources:
     def finished_job(self, id: str) -> FinishedJob:
         return self._get(id, FinishedJob)
 
+    def finished_result(self, id: str) -> Result:
+        return self.finished_job(id).result
+
     def source(self, id: str) -> Source:
         return self.sources[id]
 
@@ -75,15 +78,18 @@ def run_locally(
     report = progress or (lambda done, total: None)
     report(0, plan.total)
     rows: dict[int, Row] = {}
-    done = 0.0
-    for task in range(plan.tasks):
-        state: Any = None
-        while True:
-            step = run_turn(request, plan, task, state, replace(context, deadline=time.monotonic() + TURN_SECONDS))
-            rows |= step.rows
-            report(done + step.done, plan.total)
-            if (state := step.state) is None:
-                break
-        done += step.done
-    ordered = [rows[position] for position in range(len(rows))]
-    return summarise_job(request, plan, ordered, context), ordered
+    done, ended = 0.0, 0
+    while True:
+        for task in range(ended, plan.tasks):
+            state: Any = None
+            while True:
+                step = run_turn(request, plan, task, state, replace(context, deadline=time.monotonic() + TURN_SECONDS))
+                rows |= step.rows
+                report(done + step.done, plan.total)
+                if (state := step.state) is None:
+                    break
+            done += step.done
+        ordered, ended = [rows[position] for position in range(len(rows))], plan.tasks
+        if isinstance(found := summarise_job(request, plan, ordered, context), Result):
+            return found, ordered
+        plan = found

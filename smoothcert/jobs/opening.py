@@ -36,26 +36,31 @@ _first_hashes: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 def loader_options(role: str, stated: Mapping[str, Any]) -> Any:
     """An upload's options, as the `DataOptions` or the `LoadOptions` that the reader of a file in this role takes."""
-    values: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in stated.items()}
-    return DataOptions(**values) if role == "dataset" else LoadOptions(**values)
+    return DataOptions.of(stated) if role == "dataset" else LoadOptions(**stated)
 
 
 @contextmanager
 def opened(
-    request: JobRequest, files: Mapping[str, Any], options: Mapping[str, Options], limits: Limits
+    request: JobRequest,
+    files: Mapping[str, Any],
+    options: Mapping[str, Options],
+    limits: Limits,
+    already: LocalResources | None = None,
 ) -> Iterator[LocalResources]:
-    """`files` and `options` are by the ids that the request cites."""
+    """`files` and `options` are by the ids that the request cites. What is `already` open stays as it is."""
     with TemporaryDirectory(prefix="smoothcert-") as folder:
-        things: dict[str, Network | Dataset | FinishedJob] = {}
-        sources = {}
+        things: dict[str, Network | Dataset | FinishedJob] = dict(already.things) if already else {}
+        sources = dict(already.sources) if already else {}
         for number, cited in enumerate(request.file_refs()):
+            if already and cited.id in already.things:
+                continue
             if cited.id not in files:
                 raise InputError(f"{cited.field} is {cited.id!r}, which is not among the files.", field=cited.field)
             given, chosen = files[cited.id], options.get(cited.id)
             if (request.kind, cited.field) == ("train", "dataset") and not (chosen or isinstance(given, Dataset)):
                 chosen = DataOptions(split="train")
             if cited.role == "job":
-                things[cited.id] = _finished(given)
+                things[cited.id] = finished(given)
                 continue
             if cited.id not in things:
                 try:
@@ -71,7 +76,7 @@ def opened(
 
 def _open(cited: FileRef, given: Any, options: Any, folder: Path, limits: Limits) -> Network | Dataset:
     if isinstance(given, Network | Dataset):
-        if _recorded(options):
+        if stated_options(options):
             kind, reader = ("Network", "load_network") if isinstance(given, Network) else ("Dataset", "load_dataset")
             raise InputError(f"A {kind} is already loaded; give its options to {reader}.", field=cited.field)
         return given
@@ -102,14 +107,16 @@ def _check_role(cited: FileRef, thing: object) -> None:
         raise InputError(f"{cited.field} must be a {cited.role}, and {cited.id!r} is a {role}.", field=cited.field)
 
 
-def _finished(given: Any) -> FinishedJob:
+def finished(given: Any) -> FinishedJob:
     job = SavedJob.read(Path(given)) if isinstance(given, str | PathLike) else given
+    if not all(hasattr(job, name) for name in ("request", "result", "rows")):
+        raise InputError(f"job must be an outcome, a saved result or its file, not {type(job).__name__}.", field="job")
     return FinishedJob(job.request, job.result, job.rows)
 
 
 def _source(id: str, given: Any, thing: Network | Dataset, chosen: Options | None) -> Source:
     path = Path(given) if isinstance(given, str | PathLike) else None
-    name, options = path.name if path else id, _recorded(chosen)
+    name, options = path.name if path else id, stated_options(chosen)
     if isinstance(thing, Dataset):
         digest = path_hash(path) if path and path.is_file() else _dataset_hash(thing)
         return Source(id=id, name=name, sha256=digest, options=options)
@@ -126,7 +133,7 @@ def _dataset_hash(dataset: Dataset) -> str:
     return hashlib.sha256(dataset.info.fingerprint.encode() + labels).hexdigest()
 
 
-def _recorded(options: Options | None) -> dict[str, Any]:
+def stated_options(options: Options | None) -> dict[str, Any]:
     """Those that were given. A model's role is not among them, as the request's field decides it."""
     values = {each.name: (getattr(options, each.name), each.default) for each in fields(options)} if options else {}
     given = _as_json({name: value for name, (value, _) in values.items() if name != "role"})

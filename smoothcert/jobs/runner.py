@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,18 @@ def run_turn(request: JobRequest, plan: Plan, task: int, state: Any, context: Co
     return stages_of(request).run(request, plan, task, state, context)
 
 
-def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context: Context) -> Result:
-    result: Result
+def summarise_job(request: JobRequest, plan: Plan, rows: Sequence[Row], context: Context) -> Result | Plan:
+    """The result, or the plan with further tasks."""
+    result: Result | Plan
     if request.dry_run:
         result = DryRunResult(preflight=plan.preflight, estimated_seconds=plan.estimated_seconds)
     else:
         result = stages_of(request).summarise(request, plan, rows, context)
+    if isinstance(result, Plan):
+        return result
     provenance = Provenance(
         request=request.model_dump(mode="json", exclude={"inputs"}),
+        date=datetime.now(UTC).replace(microsecond=0),
         files={cited.field: source_of(cited, context) for cited in request.file_refs() if cited.role != "job"},
         device=device_name(context.device),
         versions={

@@ -57,8 +57,7 @@ def plan_sampling(
         smoothed = smoothed.compiled()
         seconds = inputs * draws / smoothed.plan.draws_per_second
     task_seconds = min(max(seconds / _TASKS_WANTED, _SHORTEST_TASK_SECONDS), _LONGEST_TASK_SECONDS)
-    most = min(_MOST_TASK_INPUTS, max(_MOST_TASK_VALUES // smoothed.noise.dimension, 1))
-    group = min(math.ceil(inputs * task_seconds / seconds), most)
+    group = min(math.ceil(inputs * task_seconds / seconds), most_task_inputs(smoothed))
     return SamplingPlan(
         tasks=math.ceil(inputs / group),
         total=inputs,
@@ -71,6 +70,22 @@ def plan_sampling(
     )
 
 
+def most_task_inputs(smoothed: Smoothed) -> int:
+    """As many as a task can hold in memory, and in its state."""
+    return min(_MOST_TASK_INPUTS, max(_MOST_TASK_VALUES // smoothed.noise.dimension, 1))
+
+
+def sample_for_a_turn(smoothed: Smoothed, procedure: Procedure, tallies: list[Tally], context: Context) -> list[Tally]:
+    """Add to the tallies until the turn is over, and give those that have not ended."""
+
+    @cache
+    def inputs(index: int) -> torch.Tensor:
+        return torch.from_numpy(smoothed.dataset.take([index]))[0]
+
+    draws = smoothed.plan.round_draws
+    return sample(tallies, procedure, smoothed.voter(), inputs=inputs, round_draws=draws, pause=context.turn_over)
+
+
 def take_turn(
     smoothed: Smoothed, procedure: Procedure, plan: SamplingPlan, task: int, state: Any, context: Context, *, n: int
 ) -> SampledTurn:
@@ -80,24 +95,13 @@ def take_turn(
     before = SamplingState.model_validate(state or {})
     tallies = list(before.tallies)
     tallies += [Tally(index, smoothed.label(index), [0] * classes) for index in indices[before.begun :]]
-
-    @cache
-    def inputs(index: int) -> torch.Tensor:
-        return torch.from_numpy(smoothed.dataset.take([index]))[0]
-
-    waiting = sample(
-        tallies,
-        procedure,
-        smoothed.voter(),
-        inputs=inputs,
-        round_draws=smoothed.plan.round_draws,
-        pause=context.turn_over,
-    )
+    waiting = sample_for_a_turn(smoothed, procedure, tallies, context)
     unfinished = {tally.input for tally in waiting}
     begun = [tally for tally in waiting if any(tally.counts)]
     after = SamplingState(begun=len(indices) - len(waiting) + len(begun), tallies=begun)
+    positions = {index: position for position, index in enumerate(indices, task * plan.group)}
     return SampledTurn(
-        finished={smoothed.indices.index(tally.input): tally for tally in tallies if tally.input not in unfinished},
+        finished={positions[tally.input]: tally for tally in tallies if tally.input not in unfinished},
         done=len(indices) - len(waiting) + sum(min(tally.taken / n, 1) for tally in begun),
         state=after.model_dump(mode="json") if waiting else None,
     )

@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import nn
 
+from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.engine import EnginePlan, VotingEngine, probe_rows
 from smoothcert.engine.streams import Streams
@@ -16,12 +17,12 @@ from smoothcert.engine.votes import Voter
 from smoothcert.errors import InputError
 from smoothcert.jobs.cache import ENGINES
 from smoothcert.jobs.context import Context, device_name
-from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.fitting import as_certified, fit
 from smoothcert.jobs.searching import projection_onto
 from smoothcert.models.checks import uses_tf32
 from smoothcert.models.network import Network
-from smoothcert.schemas.preflight import Engine
-from smoothcert.schemas.smoothing import SamplingRequest
+from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.smoothing import InputsRequest, NoisyRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.grid import grid_step
 
@@ -46,7 +47,7 @@ class Smoothed:
     pipeline: Pipeline
     dataset: Dataset
     """Fitted to the model, with its labels as the model's outputs."""
-    indices: range
+    indices: Sequence[int]
     noise: Noise
     engine: VotingEngine
     plan: EnginePlan
@@ -83,7 +84,11 @@ class Smoothed:
         )
 
 
-def selected(request: SamplingRequest, dataset: Dataset) -> range:
+def dataset_of(request: InputsRequest, context: Context) -> Dataset:
+    return context.resources.dataset(request.dataset) if request.dataset else from_arrays(request.inputs)
+
+
+def selected(request: NoisyRequest, dataset: Dataset) -> Sequence[int]:
     if not (indices := request.select.indices(len(dataset))):
         raise InputError(
             f"select.start is {request.select.start}, but the dataset has only {len(dataset)} inputs.", field="select"
@@ -92,7 +97,7 @@ def selected(request: SamplingRequest, dataset: Dataset) -> range:
 
 
 def _warm_engine(
-    pipeline: Pipeline, dataset: Dataset, indices: range, noise: Noise, device: torch.device
+    pipeline: Pipeline, dataset: Dataset, indices: Sequence[int], noise: Noise, device: torch.device
 ) -> VotingEngine:
     def make() -> VotingEngine:
         x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / probe_rows(noise.dimension))]))
@@ -103,13 +108,23 @@ def _warm_engine(
 
 
 def smoothed_for(
-    request: SamplingRequest, model: str, sigma: float, dataset: Dataset, context: Context, generator: str | None = None
+    request: NoisyRequest,
+    model: str,
+    sigma: float,
+    dataset: Dataset,
+    context: Context,
+    generator: str | None = None,
+    settled: Preflight | None = None,
 ) -> Smoothed:
-    """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`."""
+    """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`.
+
+    `settled` is the preflight of a certification, whose choices for the classifier stand.
+    """
     resources, helpers = context.resources, (request.denoiser, generator)
     denoiser, onto = (resources.model(each) if each else None for each in helpers)
     field = next((cited.field for cited in request.file_refs() if cited.id == model), "model")
-    dataset, classifier, denoiser = fit(dataset, resources.model(model), denoiser, field)
+    classifier = as_certified(resources.model(model), settled) if settled else resources.model(model)
+    dataset, classifier, denoiser = fit(dataset, classifier, denoiser, field)
     pipeline = Pipeline(classifier, denoiser, onto)
     indices, shape = selected(request, dataset), dataset.shape
     noise = request.noise_at(sigma, math.prod(shape))

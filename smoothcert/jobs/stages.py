@@ -56,5 +56,8 @@ class Stages(Generic[RequestT, PlanT, RowT]):
 
     The job's rows must not depend on where the turns end.
     """
-    summarise: Callable[[RequestT, PlanT, Sequence[RowT], Context], Result]
-    """The result, from all rows in order. The driver adds the provenance, and the plan's functions and notes."""
+    summarise: Callable[[RequestT, PlanT, Sequence[RowT], Context], Result | PlanT]
+    """The result, from all rows in order. The driver adds the provenance, and the plan's functions and notes.
+
+    A job that works in rounds gives its plan again with more `tasks`, and is asked again when those have ended.
+    """

@@ -33,8 +33,11 @@ class Curve:
     """The only radii that it speaks of, if it was given any."""
     norm: str | None = None
     """None for a log, which does not say."""
-    alpha: float = 0.0
+    alpha: float | None = None
+    """None where no bound on unseen data follows: for a log, which has no α, and for a sample that is not fair."""
     confidence: float = 0.95
+    capped: bool = True
+    """Whether `largest` is the limit of n. In a log, only several inputs at that very radius show that."""
 
     @classmethod
     def of_job(cls, name: str, found: Certificates) -> "Curve":
@@ -49,7 +52,7 @@ class Curve:
             largest=found.figures.largest_radius,
             decided=found.decided,
             norm=request.norm,
-            alpha=request.alpha,
+            alpha=None if found.doubts else request.alpha,
             confidence=request.confidence,
         )
 
@@ -59,8 +62,9 @@ class Curve:
         kept = [
             radius for label, prediction, radius in rows if label is not None and counts_as_certified(label, prediction)
         ]
-        abstained = log.predictions.count(None)
-        return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, max(log.radii))
+        abstained, largest = log.predictions.count(None), max(log.radii)
+        capped = largest > 0 and log.radii.count(largest) > 1
+        return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, largest, capped=capped)
 
     @property
     def average(self) -> float:
@@ -68,7 +72,12 @@ class Curve:
         return float(self.reached.sum() / self.inputs)
 
     def speaks_of(self, radius: float) -> bool:
-        return self.decided is None or radius in self.decided
+        return radius in self.decided if self.decided else radius <= self.largest or not self.capped
+
+    @property
+    def bounded(self) -> bool:
+        """Whether it bounds accuracy on unseen data."""
+        return self.labelled and self.alpha is not None
 
     def counts(self, radii: ArrayLike) -> NDArray[np.intp]:
         return np.asarray(len(self.reached) - np.searchsorted(self.reached, radii))
@@ -78,6 +87,7 @@ class Curve:
 
     def band(self, radii: ArrayLike) -> tuple[Floats, Floats]:
         """The release gate's two bounds."""
+        assert self.alpha is not None
         counts = self.counts(radii)
         return (
             accuracy_lower_bound(certified=counts, inputs=self.inputs, alpha=self.alpha, confidence=self.confidence),
@@ -85,7 +95,7 @@ class Curve:
         )
 
     def lower_bound(self, radius: float) -> float | None:
-        return float(self.band(radius)[0]) if self.speaks_of(radius) else None
+        return float(self.band(radius)[0]) if self.bounded and self.speaks_of(radius) else None
 
     def series(self, tone: int = 0, *, banded: bool = True, most: int = MOST_POINTS) -> Series:
         """Points at the decided radii, or else steps. Where steps are left out, the curve runs below the true one."""
@@ -96,8 +106,9 @@ class Curve:
             if len(corners) > most:
                 even = corners[np.searchsorted(corners, np.linspace(0, corners[-1], most // 2))]
                 corners = np.union1d(even, thinned(self.reached, most // 2))
-            radii = np.array([*corners, max(self.largest, np.nextafter(corners[-1], np.inf))])
-        band = self.band(radii) if banded and self.labelled else None
+            end = self.largest if self.capped else max(self.largest, np.nextafter(corners[-1], np.inf))
+            radii = np.union1d(corners, [end])
+        band = self.band(radii) if banded and self.bounded else None
         shape: SeriesShape = "points" if self.decided else "falling"
         return Series(self.name, radii, self.counts(radii) / self.inputs, "certificate", shape, tone, band)
 
@@ -132,7 +143,7 @@ def radius_name(curves: Sequence[Curve]) -> str:
 
 
 def accuracy_figure(curves: Sequence[Curve]) -> Figure:
-    banded = len(curves) <= _MOST_BANDS and curves[0].labelled
+    banded = len(curves) <= _MOST_BANDS and any(curve.bounded for curve in curves)
     caption, limit = [], None
     if any(curve.decided for curve in curves):
         caption.append("Points are radii that a job was asked to decide. It says nothing between or above them.")

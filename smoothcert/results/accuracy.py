@@ -9,10 +9,12 @@ from smoothcert.jobs.certify.schema import (
     AccuracyPoint,
     Certification,
     CertifyOptions,
+    CertifyRequest,
     CertifyRow,
     StoppingSchedule,
     counts_as_certified,
 )
+from smoothcert.schemas.preflight import Preflight
 from smoothcert.theory.confidence import accuracy_lower_bound
 from smoothcert.theory.stopping import largest_radius
 
@@ -27,23 +29,29 @@ def table_radii(largest: float) -> list[float]:
     return [float(f"{number * step:.10g}") for number in range(int(largest / step) + 1)]
 
 
-def accuracy_points(rows: Sequence[CertifyRow], radii: Sequence[float], options: CertifyOptions) -> list[AccuracyPoint]:
-    """Certified accuracy at each radius: a share of all rows, abstentions included."""
+def accuracy_points(
+    rows: Sequence[CertifyRow], radii: Sequence[float], options: CertifyOptions, *, largest: float, fair: bool
+) -> list[AccuracyPoint]:
+    """Certified accuracy at each radius up to `largest`: a share of all rows, abstentions included.
+
+    Only a `fair` sample gives bounds on unseen data.
+    """
     reached = np.sort([row.radius for row in rows if row.certified_at(0)])
     counts = len(reached) - np.searchsorted(reached, radii)
     bounds = accuracy_lower_bound(
         certified=counts, inputs=len(rows), alpha=options.alpha, confidence=options.confidence
     )
     return [
-        AccuracyPoint(radius=radius, accuracy=count / len(rows), lower_bound=bound)
+        AccuracyPoint(radius=radius, accuracy=count / len(rows), lower_bound=bound if fair else None)
+        if radius <= largest
+        else AccuracyPoint(radius=radius, accuracy=None, lower_bound=None)
         for radius, count, bound in zip(radii, counts.tolist(), bounds.tolist(), strict=True)
     ]
 
 
 def certification(
-    options: CertifyOptions,
-    sigma: float,
-    dimension: int,
+    options: CertifyRequest,
+    preflight: Preflight,
     rows: Sequence[CertifyRow],
     radii: Sequence[float] | None = None,
     stopping: StoppingSchedule | None = None,
@@ -52,17 +60,21 @@ def certification(
 
     `stopping` is the schedule that the rows were drawn under, if it is not that of the request's rule today.
     """
+    sigma, dimension = options.sigma, math.prod(preflight.shape)
     stopping = stopping or StoppingSchedule.of(options.rule_at(sigma, dimension))
     noise = options.noise_at(sigma, dimension)
     largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=stopping.allowance)
     radii = radii or (sorted({0.0, *options.radii}) if options.radii else table_radii(largest))
+    reach = max([largest, *(options.radii or ())])  # One that was asked for is within it, but for the last digit.
     labelled = rows[0].label is not None
     abstained = sum(row.abstained for row in rows)
     draws = sum(row.selection_draws + row.draws for row in rows)
     return Certification(
         inputs=len(rows),
         dimension=dimension,
-        certified_accuracy=accuracy_points(rows, radii, options) if labelled else None,
+        certified_accuracy=accuracy_points(rows, radii, options, largest=reach, fair=preflight.fair)
+        if labelled
+        else None,
         average_radius=math.fsum(row.radius for row in rows if counts_as_certified(row.label, row.prediction))
         / len(rows),
         abstained=abstained,

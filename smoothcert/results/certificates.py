@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Self, cast
 
 from smoothcert.errors import InputError
@@ -20,6 +21,7 @@ class Certificates:
     figures: Certification
     preflight: Preflight
     rows: Sequence[CertifyRow]
+    notes: Sequence[str]
 
     def whole(self) -> Self:
         """Raises InputError unless every row is present."""
@@ -36,6 +38,25 @@ class Certificates:
         """The only radii that the job speaks of, if it was given any."""
         return sorted({0.0, *self.request.radii}) if self.request.radii else None
 
+    def speaks_of(self, radius: float) -> bool:
+        """Whether it decided this radius. Beyond the reach of its n, a share of 0 would say nothing of the model."""
+        return radius in self.decided if self.decided else radius <= self.figures.largest_radius
+
+    @property
+    def doubts(self) -> list[str]:
+        """Each sign that its inputs cannot speak for unseen data."""
+        return self.preflight.sample.doubts if self.preflight.sample else self._doubts_left_unrecorded()
+
+    def _doubts_left_unrecorded(self) -> list[str]:
+        """The first release checked no sample. Its notes tell of training data, and its rows of a sorted file."""
+        doubts = [note for note in self.notes if "come from the data that trained the model" in note]
+        select, labels = self.request.select, [row.label for row in self.rows]
+        classes, runs = len(set(labels)), len(list(groupby(labels)))
+        part = select.start or select.step > 1 or select.count == len(labels)
+        if self.labelled and part and runs == classes and (select.step == 1 or classes < self.preflight.classes):
+            doubts.append("The inputs are a part of their file, and come sorted by class. Certify a random part again.")
+        return doubts
+
 
 def certificates_in(job: SavedJob) -> list[Certificates]:
     """One for each σ; none for a kind of job that certifies nothing."""
@@ -43,14 +64,16 @@ def certificates_in(job: SavedJob) -> list[Certificates]:
     if request.kind != result.kind and not request.dry_run:
         raise InputError(f"This is the result of a {result.kind} job, but it records a {request.kind} request.")
     if isinstance(result, CertifyResult) and isinstance(request, CertifyRequest):
-        return [Certificates(request, result, result.preflight, rows)]
+        return [Certificates(request, result, result.preflight, rows, result.notes)]
     if isinstance(result, SmoothingBoundResult):
-        return [Certificates(result.certification, result, result.preflight, rows)]
+        return [Certificates(result.certification, result, result.preflight, rows, result.notes)]
     if isinstance(result, SweepResult) and isinstance(request, SweepRequest):
         if [level.sigma for level in result.levels] != request.sigmas:
             raise InputError("This sweep's levels are not at the sigmas of its request.")
         return [
-            Certificates(request.level(i, level.dimension), level, level.preflight, rows[i :: len(result.levels)])
+            Certificates(
+                request.level(i, level.dimension), level, level.preflight, rows[i :: len(result.levels)], result.notes
+            )
             for i, level in enumerate(result.levels)
         ]
     return []

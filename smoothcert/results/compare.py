@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import CertifyRow, counts_as_certified
@@ -30,16 +31,22 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> PairedCom
     for name in ("n", "alpha", "stopping", "tolerance"):
         if (one := getattr(a.request, name)) != (other := getattr(b.request, name)):
             notes.append(f"The jobs differ in {name} ({one} and {other}), which by itself changes their radii.")
-    radii = _radii(a, b, query.radii)
+    doubts = list(dict.fromkeys([*a.doubts, *b.doubts]))
+    points = _accuracy(pairs, _radii(a, b, query.radii), (a, b), query.confidence) if a.labelled else None
+    average = _average_radius(pairs, query.confidence) if _steps(a) == _steps(b) else None
+    if doubts:  # The shares of these inputs stand, but nothing follows for others.
+        unknown = dict.fromkeys(("low", "high"))
+        points = points and [point.model_copy(update=unknown | {"p_value": None, "better": None}) for point in points]
+        average = average and average.model_copy(update=unknown)
     return PairedComparison(
         first_function=first.result.function,
         second_function=second.result.function,
         inputs=len(pairs),
         norm=a.request.norm,
         confidence=query.confidence,
-        certified_accuracy=_accuracy(pairs, radii, query.confidence) if a.labelled else None,
-        average_radius=_average_radius(pairs, query.confidence) if _steps(a) == _steps(b) else None,
-        notes=notes,
+        certified_accuracy=points,
+        average_radius=average,
+        notes=[*doubts, *notes],
     )
 
 
@@ -75,8 +82,23 @@ def _steps(found: Certificates) -> list[float] | None:
     return found.decided if found.request.stops_at_radii else None
 
 
-def _accuracy(pairs: Pairs, radii: Sequence[float], confidence: float) -> list[AccuracyDifference]:
+def _accuracy(
+    pairs: Pairs, radii: Sequence[float], jobs: Sequence[Certificates], confidence: float
+) -> list[AccuracyDifference]:
     reached = np.array([[row.radius if row.certified_at(0) else -1 for row in pair] for pair in pairs])
+    shared = [radius for radius in radii if all(job.speaks_of(radius) for job in jobs)]
+    points = dict(zip(shared, _tested(reached, shared, confidence), strict=True))
+    for radius in set(radii) - set(shared):
+        first, second = (
+            (own >= radius).mean() if job.speaks_of(radius) else None for job, own in zip(jobs, reached.T, strict=True)
+        )
+        blank = dict.fromkeys(AccuracyDifference.model_fields)
+        points[radius] = AccuracyDifference(**blank | {"radius": radius, "first": first, "second": second})
+    return [points[radius] for radius in radii]
+
+
+def _tested(reached: NDArray[np.float64], radii: Sequence[float], confidence: float) -> list[AccuracyDifference]:
+    """`reached` has each input's radius in the two jobs, or -1."""
     passed = [(reached[:, 0] >= radius, reached[:, 1] >= radius) for radius in radii]
     disagreements = [(int(np.sum(one & ~other)), int(np.sum(other & ~one))) for one, other in passed]
     points = []
@@ -84,14 +106,14 @@ def _accuracy(pairs: Pairs, radii: Sequence[float], confidence: float) -> list[A
         radii, passed, disagreements, adjusted_p_values(disagreements), strict=True
     ):
         low, high = share_difference(
-            only_first=only_first, only_second=only_second, inputs=len(pairs), confidence=confidence
+            only_first=only_first, only_second=only_second, inputs=len(reached), confidence=confidence
         )
         points.append(
             AccuracyDifference(
                 radius=radius,
                 first=one.mean(),
                 second=other.mean(),
-                difference=(only_second - only_first) / len(pairs),
+                difference=(only_second - only_first) / len(reached),
                 low=low,
                 high=high,
                 only_first=only_first,

@@ -1,10 +1,19 @@
 """The bases of all schemas, and the field types that job kinds share."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from smoothcert.schemas.function import Function
 from smoothcert.schemas.record import Record as Record
@@ -16,6 +25,8 @@ NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Sigma = Annotated[float, Field(ge=1e-9, le=1e9)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**53)]
+Metadata = dict[Annotated[str, Field(min_length=1, max_length=64)], Annotated[str, Field(max_length=1024)]]
 
 _RECORDED = "recorded"
 
@@ -48,10 +59,14 @@ class JobRequest(Request):
     """What every job has."""
 
     kind: str
-    seed: int | None = Field(None, ge=0, lt=2**53)
+    seed: Seed | None = None
     """The same seed draws the same noise. Drawn afresh and recorded when absent."""
     dry_run: bool = False
     """Give the preflight alone."""
+    name: str | None = Field(None, min_length=1, max_length=128)
+    """Your own name for this run. It is kept with the result."""
+    metadata: Metadata | None = Field(None, max_length=32)
+    """Your own facts about this run, as text, such as a commit. They are kept with the result."""
 
     @classmethod
     def recorded(cls, fields: Mapping[str, Any]) -> Self:
@@ -59,8 +74,16 @@ class JobRequest(Request):
         return cls.model_validate(fields, context=_RECORDED)
 
     def seeded(self) -> Self:
-        """This request, with a fresh seed if it has none."""
-        return self if self.seed is not None else self.model_copy(update={"seed": secrets.randbits(53)})
+        """This request, with a fresh seed if it has none. A random selection without its own takes that one."""
+        seed = secrets.randbits(53) if self.seed is None else self.seed
+        fields: dict[str, Any] = {"seed": seed}
+        if (select := getattr(self, "select", None)) and select.random and select.seed is None:
+            fields["select"] = select.model_copy(update={"seed": seed})
+        return self.model_copy(update=fields)
+
+    def following(self, earlier: "JobRequest") -> Self:
+        """This request, with whatever it takes from that of the job that it cites."""
+        return self
 
     @property
     def fixed_seed(self) -> int:
@@ -93,9 +116,35 @@ class Select(Request):
     """Take every input this far apart."""
     count: int | None = Field(None, ge=1, le=10**12)
     """The most inputs to take."""
+    random: bool = False
+    """Take `count` inputs at random, and not the first ones. That is a fair sample of a file in any order."""
+    seed: Seed | None = None
+    """Of the random choice: the same one takes the same inputs in another job. By default the job's seed."""
+    independent_repeats: bool = False
+    """States that equal inputs are separate observations, as in a table of a few categories, and not copies."""
 
-    def indices(self, inputs: int) -> range:
-        return range(self.start, inputs, self.step)[: self.count]
+    @model_validator(mode="after")
+    def _seed_has_a_use(self) -> Self:
+        if self.seed is not None and not self.random:
+            raise ValueError("A selection's seed needs random to be true.")
+        return self
+
+    def pool(self, inputs: int) -> range:
+        """Those that the file's order decides: the selection itself, or what a random one chooses from."""
+        return range(self.start, inputs, self.step)[: None if self.random else self.count]
+
+    def size(self, inputs: int) -> int:
+        return len(self.pool(inputs)[: self.count])
+
+    def indices(self, inputs: int) -> Sequence[int]:
+        """In rising order."""
+        if self.size(inputs) == len(pool := self.pool(inputs)):
+            return pool
+        if self.seed is None:
+            raise RuntimeError("The request must be seeded before it selects at random.")
+        from smoothcert.theory.order import random_order
+
+        return [pool[place] for place in sorted(random_order(len(pool), self.seed, "select")[: self.count].tolist())]
 
 
 class Source(Record):
@@ -120,7 +169,9 @@ class Provenance(Record):
     """What is needed to repeat a job, and to check its figures."""
 
     request: dict[str, Any]
-    """The request as resolved, with its seed and defaults."""
+    """The request as resolved, with its seed and defaults, and the user's `name` and `metadata`."""
+    date: datetime | None = None
+    """When the job ended. Null in a result of the first release."""
     files: dict[str, Source]
     """By the request's field."""
     device: str
@@ -137,6 +188,11 @@ class Result(Record):
     """What a reader should know about these figures."""
     provenance: Provenance | None = None
     """Always set on a finished job."""
+
+    @property
+    def headline(self) -> str | None:
+        """Its answer in a line, for a kind that has one."""
+        return None
 
     @property
     def function(self) -> Function | None:

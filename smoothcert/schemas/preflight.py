@@ -32,6 +32,18 @@ class Intake(Record):
     denoiser_layout: Layout | None = None
 
 
+class SampleCheck(Record):
+    """Whether the selected inputs can speak for unseen data."""
+
+    dataset_inputs: int
+    """In the whole dataset."""
+    doubts: list[str]
+    """Each sign that they cannot, with its way out. With any, the result bounds nothing on unseen data.
+
+    A `predict` job claims nothing of unseen data, and looks for none.
+    """
+
+
 class Preflight(Record):
     """Estimates from a few inputs. Its draws never count towards a certificate."""
 
@@ -59,6 +71,13 @@ class Preflight(Record):
     precision: Precision = "float32"
     float32_agreement: ShareAtLeast | None = None
     """The share of noisy inputs on which a half-precision model gives float32's class."""
+    sample: SampleCheck | None = None
+    """Null in a result of the first release."""
+
+    @property
+    def fair(self) -> bool:
+        """Whether no doubt about the sample is recorded."""
+        return not (self.sample and self.sample.doubts)
 
 
 class Engine(Record):

@@ -1,6 +1,6 @@
 """The fields of every job that runs a smoothed classifier."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -14,15 +14,13 @@ Alpha = Annotated[float, Field(ge=1e-12, le=0.5)]
 Draws = Annotated[int, Field(ge=1, le=10**8)]
 
 
-class SamplingRequest(JobRequest):
-    """The noise, the inputs and the confidence; everything but the model and σ."""
+class NoisyRequest(JobRequest):
+    """The noise and the inputs; everything but the model and σ."""
 
     noise: NoiseName = "gaussian"
     """The family of the noise."""
     exponent: float | None = Field(None, gt=0, le=1000)
     """For spherical noise: k in the density exp(-(|z| / λ)^k)."""
-    alpha: Alpha = 0.001
-    """The most probability, for each input, that its answer is false."""
     select: Select = Select()
     denoiser: Id | None = None
     """A model that runs between the noise and the classifier."""
@@ -45,7 +43,35 @@ class SamplingRequest(JobRequest):
         return [FileRef("denoiser", self.denoiser, "denoiser")] if self.denoiser else []
 
 
-class SmoothingRequest(SamplingRequest):
+class SamplingRequest(NoisyRequest):
+    """For a job that answers for each input."""
+
+    alpha: Alpha = 0.001
+    """The most probability, for each input, that its answer is false."""
+
+
+class InputsRequest(NoisyRequest):
+    """For a job whose inputs may be a dataset, or part of the request."""
+
+    dataset: Id | None = None
+    """The inputs, with or without labels."""
+    inputs: list[list[Any]] | None = Field(None, min_length=1, max_length=1000)
+    """Inputs as nested lists of numbers, in place of a dataset. Images are in [0, 1]."""
+
+    def file_refs(self) -> list[FileRef]:
+        return [*super().file_refs(), *([FileRef("dataset", self.dataset, "dataset")] if self.dataset else [])]
+
+    def check(self, dimension: int | None = None) -> None:
+        super().check(dimension)
+        if (self.dataset is None) == (self.inputs is None):
+            raise InputError("Give either dataset or inputs, and not both.", field="dataset")
+
+    def selected(self, dataset_inputs: int) -> int:
+        """How many inputs it takes."""
+        return self.select.size(len(self.inputs) if self.inputs else dataset_inputs)
+
+
+class SmoothingRequest(NoisyRequest):
     """One smoothed classifier."""
 
     model: Id

@@ -70,6 +70,14 @@ class JobStore:
             )
         return upload.info
 
+    def _following(self, owner: str, request: JobRequest) -> JobRequest:
+        for cited in request.file_refs():
+            if cited.role == "job":
+                self.inspected(owner, cited)
+                earlier = self.summary(owner, cited.id)
+                request = request.following(KINDS[earlier.kind].request.recorded(earlier.request))
+        return request
+
     def _check(self, owner: str, request: JobRequest) -> None:
         """Refuse now what is already known to be wrong. A worker checks the rest."""
         request.check()
@@ -84,7 +92,9 @@ class JobStore:
     def submit(self, owner: str, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """Check, seed and queue a job. For a day, its key gives the same job again."""
         once = hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
+        fingerprint = once and hashlib.sha256(request.model_dump_json().encode()).hexdigest()
         if not (once and self._records.redis.exists(key("once", owner, once))):
+            request = self._following(owner, request)
             self._check(owner, request)
         seeded = request.seeded()
         collections = {"job": "jobs", "dataset": "datasets"}
@@ -98,12 +108,13 @@ class JobStore:
                 "kind": request.kind,
                 "request": seeded.model_dump_json(),
                 "brief": seeded.model_dump_json(exclude={"inputs"}),
-            },
+            }
+            | ({"inline": 1} if getattr(request, "inputs", None) else {}),
             cites={cited.id: collections.get(cited.role, "models") for cited in request.file_refs()},
             most=self._limits.queued_jobs,
             once=once,
             once_seconds=IDEMPOTENCY_SECONDS,
-            fingerprint=once and hashlib.sha256(request.model_dump_json().encode()).hexdigest(),
+            fingerprint=fingerprint,
         )
         id = found.decode()
         if answer == b"reused":

@@ -7,6 +7,7 @@
 --   index:OWNER:COLLECTION  zset   ids by the microsecond of their creation
 --   hashes:OWNER:SHA256     set    the uploads of one file
 --   live:OWNER              set    unfinished jobs
+--   inline:OWNER            zset   ended jobs whose request holds their inputs, by when they ended
 --   users:ID                set    the unfinished jobs that cite an item
 --   ready:ID                list   tasks that wait for a turn; numbers from `next` up are not yet made
 --   tasks:ID                hash   the state, progress and retry_cost of each task that is under way
@@ -79,6 +80,9 @@ local function finish(id, status, field, value)
     call('SREM', key('live', get(id, 'owner')), id)
     call('ZADD', key('unarchived'), now, id)
     count('jobs_' .. status)
+    if get(id, 'inline') then
+      call('ZADD', key('inline', get(id, 'owner')), now, id)
+    end
   end
   if tonumber(get(id, 'blamed') or 0) > 0 or status ~= 'succeeded' then
     discard(get(id, 'collection') .. '/' .. id .. '/scratch', 60) -- A process may have died writing there.
@@ -191,6 +195,7 @@ function op.delete(a)
   call('SREM', key('hashes', a.owner, get(a.id, 'sha256') or ''), a.id)
   call('ZREM', key('index', a.owner, a.collection), a.id)
   call('ZREM', key('unarchived'), a.id)
+  call('ZREM', key('inline', a.owner), a.id)
   call('DEL', key('item', a.id), key('rows', a.id), key('notes', a.id))
   discard(a.collection .. '/' .. a.id, 60) -- Once more, after any worker that is still writing there.
   return { 'ok', a.id }

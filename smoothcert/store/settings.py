@@ -29,7 +29,9 @@ class Settings(BaseSettings):
     storage_patience_seconds: float = Field(600, gt=0)
     """How long a task is tried again while the storage is full or unavailable, before its job fails."""
     keep_jobs_days: float | None = Field(None, gt=0)
-    """Delete jobs this long after they end. By default nothing expires."""
+    """Delete jobs this long after they end. By default they are kept."""
+    keep_inline_days: float = Field(1, gt=0)
+    """The same for jobs whose inputs were inline, since each holds its caller's data."""
     keep_uploads_days: float | None = Field(None, gt=0)
     allowed_hosts: list[str] = []
     """Names besides loopback under which an API without keys may be called."""

@@ -159,8 +159,11 @@ function op.commit(a)
     finish(a.id, 'succeeded', 'result', a.result)
     return true
   elseif a.plan then
-    set(a.id, 'plan', a.plan, 'outline', a.outline, 'tasks', a.tasks, 'open', a.tasks)
-    set(a.id, 'mark', now, 'mark_done', 0, 'next_mark', now, 'next_mark_done', 0)
+    -- A summary may give a plan too, with further tasks after those that have ended.
+    set(a.id, 'plan', a.plan, 'outline', a.outline, 'tasks', a.tasks, 'open', a.tasks - get(a.id, 'tasks'))
+    if a.task == 'plan' then
+      set(a.id, 'mark', now, 'mark_done', 0, 'next_mark', now, 'next_mark_done', 0)
+    end
   else
     record_step(a)
   end

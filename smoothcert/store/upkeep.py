@@ -1,7 +1,7 @@
 """What workers do beside their tasks: move ended jobs to the storage, sweep folders, and expire what is old."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from smoothcert.errors import ConflictError, NotFoundError
@@ -43,24 +43,33 @@ def sweep(store: Store) -> int:
 
 def expire(store: Store) -> None:
     """Delete what is older than the operator wants kept, unless an unfinished job uses it."""
-    settings, now = store.settings, store.records.now()
+    now = store.records.now()
+    for owner in store.owners():
+        for collection, id in _expired(store, owner, now):
+            with suppress(ConflictError, NotFoundError):
+                getattr(store, collection).delete(owner, id)
+                log.info("Expired", extra={"id": id, "owner": owner})
+
+
+def _expired(store: Store, owner: str, now: float) -> Iterator[tuple[CollectionName, str]]:
+    settings, up_to = store.settings, store.records.redis.zrangebyscore
+    for id in up_to(key("inline", owner), 0, now - settings.keep_inline_days * DAY):
+        yield "jobs", id.decode()
     kept: dict[CollectionName, float | None] = {
         "jobs": settings.keep_jobs_days,
         "models": settings.keep_uploads_days,
         "datasets": settings.keep_uploads_days,
     }
     for collection, days in kept.items():
-        if days is None:
-            continue
-        cutoff = now - days * DAY
-        for owner in store.owners():
-            for id in map(
-                bytes.decode, store.records.redis.zrangebyscore(key("index", owner, collection), 0, cutoff * 1e6)
-            ):
-                with suppress(ConflictError, NotFoundError):
-                    if collection == "jobs":
-                        finished = store.jobs.summary(owner, id).finished_at
-                        if finished is None or finished.timestamp() > cutoff:
-                            continue
-                    getattr(store, collection).delete(owner, id)
-                    log.info("Expired", extra={"id": id, "owner": owner})
+        if days is not None:
+            cutoff = now - days * DAY
+            for id in map(bytes.decode, up_to(key("index", owner, collection), 0, cutoff * 1e6)):
+                if collection != "jobs" or _ended_by(store, owner, id, cutoff):
+                    yield collection, id
+
+
+def _ended_by(store: Store, owner: str, id: str, cutoff: float) -> bool:
+    with suppress(NotFoundError):
+        finished = store.jobs.summary(owner, id).finished_at
+        return finished is not None and finished.timestamp() <= cutoff
+    return False

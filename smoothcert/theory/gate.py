@@ -2,11 +2,9 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
-from typing import Literal
 
 from smoothcert.theory.confidence import accuracy_lower_bound, lower_bound, upper_bound
-
-GateVerdict = Literal["pass", "fail", "inconclusive"]
+from smoothcert.vocabulary import GateVerdict
 
 _MOST_INPUTS = 10**9
 

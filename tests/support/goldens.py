@@ -36,6 +36,7 @@ def rows():
         "certify": ("certify", {"sigma": 0.5, **smoothed}),
         "certify, radii": ("certify", {"sigma": 0.5, "radii": [0.25, 0.5], **smoothed}),
         "certify, fixed": ("certify", {"sigma": 0.5, "stopping": "fixed", "noise": "laplace", **smoothed}),
+        "gate": ("gate", {"model": model, "dataset": data, "sigma": 0.5, "radius": 0.25, "min_accuracy": 0.3}),
         "predict": ("predict", {"sigma": 0.5, **smoothed}),
         "smoothing_bound": ("smoothing_bound", {"sigma": 0.5, **smoothed}),
         "sweep": ("sweep", {"sigmas": [0.25, 0.5], **smoothed}),

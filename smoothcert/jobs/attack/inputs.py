@@ -1,6 +1,7 @@
 """An attack's inputs and classifiers, from a dataset or a generator."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
@@ -41,14 +42,14 @@ class InputSource:
 
     dataset: Dataset | None
     generator: Generator | None
-    indices: range
+    indices: Sequence[int]
     shape: tuple[int, ...]
     bounds: tuple[float, float] | None
     """What perturbed inputs are clipped to."""
     seed: int
     device: torch.device
 
-    def inputs(self, indices: range, batches: Batches) -> Tensor:
+    def inputs(self, indices: Sequence[int], batches: Batches) -> Tensor:
         if self.generator is not None:
             return self.generator.images(self.generator.latents(self.seed, indices), batches)
         assert self.dataset is not None

@@ -17,6 +17,7 @@ from smoothcert.jobs.attack.inputs import AttackInputs, inputs_of, smoothed_of
 from smoothcert.jobs.attack.schema import AttackRequest, AttackResult, AttackRow, Distance
 from smoothcert.jobs.attack.summary import distances_of, transfer_summary, witness_summary
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.preflight.fair_sample import with_sample_check
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.preflight.units import check_units
 from smoothcert.jobs.searching import rows_at_once, search_turn, seconds_a_step
@@ -98,7 +99,7 @@ def _preflight(request: AttackRequest, attacked: AttackInputs, context: Context)
         if source.dataset is not None:
             faint = 32 * float(np.spacing(np.float32(max(1.0, *map(abs, source.dataset.value_range)))))
             smoothed = smoothed_of(request, model, request.sigma or faint, source, context)
-            found.append(run_preflight(request, smoothed))
+            found.append(with_sample_check(run_preflight(request, smoothed), request, smoothed, context))
         elif request.sigma is not None and source.bounds is not None:
             examples = smoothed_of(request, model, request.sigma, source, context).dataset
             check_units(examples, request.sigma, request.value_range, network)
@@ -153,7 +154,11 @@ def run(request: AttackRequest, plan: AttackPlan, task: int, state: Any, context
 
 
 def _against_classifiers(
-    request: AttackRequest, attacked: AttackInputs, indices: range, batches: Batches, checkpoint: SearchCheckpoint
+    request: AttackRequest,
+    attacked: AttackInputs,
+    indices: Sequence[int],
+    batches: Batches,
+    checkpoint: SearchCheckpoint,
 ) -> FoundWitnesses:
     source, wanted = attacked.source, request.measured
     target = SearchTarget(attacked.classifiers, request.norm, source.bounds, request.steps, batches)
@@ -161,7 +166,7 @@ def _against_classifiers(
     logits = checkpoint.once("logits", lambda _: target.logits(inputs))
     if (broken := (~logits.isfinite()).flatten(1).any(1)).any():
         raise InputError(
-            f"The model gave NaN or infinite logits on input {indices[broken.nonzero()[0]]}.", field="model"
+            f"The model gave NaN or infinite logits on input {indices[int(broken.nonzero()[0])]}.", field="model"
         )
     classes, latents = logits.argmax(2), source.generator.latents(source.seed, indices) if source.generator else None
     found: dict[Distance, Witnesses] = {}
@@ -182,7 +187,7 @@ def _against_smoothed(
     sigma: float,
     plan: AttackPlan,
     attacked: AttackInputs,
-    indices: range,
+    indices: Sequence[int],
     checkpoint: SearchCheckpoint,
     context: Context,
 ) -> FoundWitnesses:
@@ -215,8 +220,9 @@ def summarise(request: AttackRequest, plan: AttackPlan, rows: Sequence[AttackRow
         float(np.mean([row.input_norm for row in rows])),
         mean_latent_norm(plan.latent_dimension or 1),
     )
+    fair = all(preflight.fair for preflight in (plan.preflight, plan.second_preflight) if preflight)
     witnesses = {
-        name: witness_summary(values, latent_norm if name == "latent" else image_norm, request.confidence)
+        name: witness_summary(values, latent_norm if name == "latent" else image_norm, request.confidence, fair=fair)
         for name, values in distances.items()
     }
     transfer = None

@@ -118,7 +118,7 @@ class AttackRequest(SamplingRequest):
             )
 
     def most_draws(self, inputs: int) -> int:
-        count = len(self.select.indices(inputs if self.dataset else self.samples))
+        count = self.select.size(inputs if self.dataset else self.samples)
         each = {"smoothed": 300 * self.steps + 40 * self.n, "projected": 300 * self.steps}
         return count * each.get(self.target, 30 * self.steps)
 
@@ -158,7 +158,7 @@ class WitnessQuantile(Record):
     witness_normalized: AtMost | None
     """Divided by the mean norm of the inputs, or of latents."""
     upper_bound: AtMost | None
-    """On unseen inputs, at the request's confidence. Null where too few have a witness."""
+    """On unseen inputs, at the request's confidence. Null where too few have a witness, or they are no fair sample."""
 
 
 class WitnessSummary(Record):

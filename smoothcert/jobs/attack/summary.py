@@ -25,7 +25,9 @@ def distances_of(rows: Sequence[AttackRow], name: Distance) -> NDArray[np.float6
     return np.array([witness.distance if (witness := row.witnesses[name]) else math.inf for row in rows])
 
 
-def witness_summary(distances: NDArray[np.float64], mean_norm: float, confidence: float) -> WitnessSummary:
+def witness_summary(
+    distances: NDArray[np.float64], mean_norm: float, confidence: float, *, fair: bool
+) -> WitnessSummary:
     quantiles = {level: finite(empirical_quantile(distances, quantile=level)) for level in QUARTILES}
     return WitnessSummary(
         found=int(np.isfinite(distances).sum()),
@@ -35,7 +37,9 @@ def witness_summary(distances: NDArray[np.float64], mean_norm: float, confidence
                 quantile=level,
                 witness=value,
                 witness_normalized=normalized(value, mean_norm),
-                upper_bound=finite(quantile_upper_bound(distances, quantile=level, alpha=1 - confidence)),
+                upper_bound=finite(quantile_upper_bound(distances, quantile=level, alpha=1 - confidence))
+                if fair
+                else None,
             )
             for level, value in quantiles.items()
         ],

@@ -21,6 +21,8 @@ WitnessDistances = Mapping[int, tuple[int | None, float | None]]
 PLAIN_MODEL = "Anything about the model without noise. Only the smoothed classifier is covered, so deploy that."
 UNCERTIFIED = "That an input without a certificate can be attacked. A radius is a lower bound."
 OTHER_CHANGES = "Robustness to other kinds of change."
+NO_FAIR_SAMPLE = "Anything about unseen data. These inputs are no fair sample of it: see the notes."
+DASH = "A dash: the radius was not asked for, or is out of reach at that n."
 FAIR_SAMPLE = "if these inputs are a random sample of it that played no part in training or in choosing the settings"
 
 
@@ -46,12 +48,14 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     guaranteed, not_guaranteed = [guarantee(request)], [PLAIN_MODEL, UNCERTIFIED, OTHER_CHANGES]
     tiles = [Tile(share, f"{share_name([curve]).lower()} at {given(radius)}", "certificate")]
     if curve.labelled:
-        answer = (
-            f"{share} of {counted(curve.inputs, 'input')} are classified correctly and certified at {at}, so with "
-            f"{sure(request.confidence)} at least {percent(curve.lower_bound(radius) or 0, DOWN)} of unseen data is "
-            "correct and robust there."
-        )
-        guaranteed.append(f"The lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
+        answer = f"{share} of {counted(curve.inputs, 'input')} are classified correctly and certified at {at}"
+        if (bound := curve.lower_bound(radius)) is None:
+            answer += f". That holds for these inputs alone. {found.doubts[0]}"
+            not_guaranteed.insert(0, NO_FAIR_SAMPLE)
+        else:
+            answer += f", so with {sure(request.confidence)} at least {percent(bound, DOWN)} of unseen data is "
+            answer += "correct and robust there."
+            guaranteed.append(f"The lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
         if radius:
             tiles.append(Tile(percent(curve.share(0) or 0, DOWN), "certified accuracy at 0", "certificate"))
     else:
@@ -92,16 +96,16 @@ def _accuracy_table(curve: Curve, radii: Sequence[float]) -> Table:
         Column("Inputs", "count"),
         Column(share_name([curve]), "percent"),
         Column("Unseen data, at least", "percent"),
-    ][: 3 + curve.labelled]
+    ][: 3 + curve.bounded]
     rows = [
         [at, int(curve.counts(at)) if curve.speaks_of(at) else None, curve.share(at), curve.lower_bound(at)]
         for at in radii
     ]
     caption = f"Shares of all {counted(curve.inputs, 'input')}, abstentions included."
-    if curve.labelled:
+    if curve.bounded:
         caption += f" The last column holds with {sure(curve.confidence)}."
     if not all(map(curve.speaks_of, radii)):
-        caption += " A dash: the job did not decide that radius."
+        caption += f" {DASH}"
     return Table("accuracy", "At each radius", columns, [row[: len(columns)] for row in rows], caption, "certificate")
 
 

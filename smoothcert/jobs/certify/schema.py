@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.kind import DATASET_ID, MODEL_ID, Kind
-from smoothcert.schemas.base import Confidence, FileRef, Id, Record, Result, Row
+from smoothcert.schemas.base import Confidence, Record, Result, Row
 from smoothcert.schemas.figures import (
     AtLeast,
     AtMost,
@@ -15,7 +15,7 @@ from smoothcert.schemas.figures import (
     ShareAtLeast,
 )
 from smoothcert.schemas.preflight import Engine, Preflight
-from smoothcert.schemas.smoothing import Draws, SamplingRequest, SmoothingRequest
+from smoothcert.schemas.smoothing import Draws, InputsRequest, SamplingRequest, SmoothingRequest
 from smoothcert.vocabulary import Norm
 
 if TYPE_CHECKING:
@@ -70,15 +70,9 @@ class StoppingSchedule(Record):
         return Claims(Schedule(**{name: frozen(value) for name, value in self}), noise, options.norm, options.alpha)
 
 
-if TYPE_CHECKING:
-    from smoothcert.theory.stopping import Rule
-
-
 class CertifyOptions(SamplingRequest):
     """How to certify, for any model and σ."""
 
-    dataset: Id
-    """The inputs, with or without labels."""
     norm: Norm = "l2"
     """The norm that radii are in."""
     n: Draws = 100_000
@@ -137,14 +131,8 @@ class CertifyOptions(SamplingRequest):
             allowance=allowance,
         )
 
-    def file_refs(self) -> list[FileRef]:
-        return [*super().file_refs(), FileRef("dataset", self.dataset, "dataset")]
 
-    def most_draws(self, inputs: int) -> int:
-        return len(self.select.indices(inputs)) * (self.n + self.n0)
-
-
-class CertifyRequest(SmoothingRequest, CertifyOptions):
+class CertifyRequest(SmoothingRequest, CertifyOptions, InputsRequest):
     """Certify each input: a radius within which the smoothed classifier keeps its class."""
 
     kind: Literal["certify"] = "certify"
@@ -152,6 +140,9 @@ class CertifyRequest(SmoothingRequest, CertifyOptions):
     def check(self, dimension: int | None = None) -> None:
         super().check(dimension)
         self.check_at(self.sigma, dimension)
+
+    def most_draws(self, inputs: int) -> int:
+        return self.selected(inputs) * (self.n + self.n0)
 
 
 def counts_as_certified(label: int | None, prediction: int | None) -> bool:
@@ -194,10 +185,10 @@ class CertifyRow(Row):
 
 class AccuracyPoint(Record):
     radius: AtLeast
-    accuracy: ShareAtLeast
-    """The share of all selected inputs that are correct and certified at this radius."""
-    lower_bound: ShareAtLeast
-    """On unseen data, at the request's confidence."""
+    accuracy: ShareAtLeast | None
+    """The share of all selected inputs that are correct and certified at this radius. Null where n cannot reach it."""
+    lower_bound: ShareAtLeast | None
+    """On unseen data, at the request's confidence. Also null if the inputs are no fair sample: the notes say why."""
 
 
 class Certification(Record):
@@ -231,7 +222,7 @@ KIND = Kind(
     CertifyResult,
     title="Certify",
     purpose="A proven radius for each input",
-    first_fields=("model", "dataset", "sigma", "radii", "n", "select.count"),
+    first_fields=("model", "dataset", "sigma", "radii", "n", "select.count", "select.random"),
     examples={
         "Certify every 20th input": {"model": MODEL_ID, "dataset": DATASET_ID, "sigma": 0.25, "select": {"step": 20}},
         "Decide three radii, with far fewer draws": {

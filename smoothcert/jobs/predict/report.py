@@ -36,7 +36,7 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     caption = f"Votes among {request.n:,} draws. It abstains where the p-value is above α = {given(request.alpha)}."
     return Report(
         title="Predictions",
-        subject=f"{source.subject} · {request.noise} noise, σ = {given(request.sigma)}",
+        subject=f"{source.subject} · {request.noise} noise, σ = {given(request.sigma or 0)}",
         answer=answer,
         guaranteed=[
             f"Each class given is the smoothed classifier's own, except with probability α = {given(request.alpha)}."

@@ -3,30 +3,38 @@
 from collections.abc import Sequence
 from typing import Any
 
-from smoothcert.datasets.arrays import from_arrays
 from smoothcert.engine.sampler import Predicting, Tally
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.predict.certified import certified_preflight, same_intake
 from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, PredictRow
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.sampling import SamplingPlan, plan_sampling, take_turn
-from smoothcert.jobs.smoothed import Smoothed, smoothed_for
+from smoothcert.jobs.smoothed import Smoothed, dataset_of, smoothed_for
 from smoothcert.jobs.stages import Stages, Step
+from smoothcert.schemas.preflight import Preflight, SampleCheck
 from smoothcert.theory.smoothing import predict
 
 
-def _smoothed(request: PredictRequest, context: Context) -> Smoothed:
-    dataset = context.resources.dataset(request.dataset) if request.dataset else from_arrays(request.inputs)
-    return smoothed_for(request, request.model, request.sigma, dataset, context, request.generator)
+def _smoothed(request: PredictRequest, settled: Preflight | None, context: Context) -> Smoothed:
+    assert request.model is not None
+    assert request.sigma is not None  # Both were given, or taken from the cited job.
+    dataset = dataset_of(request, context)
+    return smoothed_for(request, request.model, request.sigma, dataset, context, request.generator, settled)
 
 
 def plan(request: PredictRequest, context: Context) -> SamplingPlan:
-    smoothed = _smoothed(request, context)
+    certified = certified_preflight(request, context) if request.job else None
+    smoothed = _smoothed(request, certified, context)
     findings = run_preflight(request, smoothed)
-    return plan_sampling(smoothed, findings.preflight, findings.notes, draws=request.n, may_compile=not request.dry_run)
+    notes = [*findings.notes, *(same_intake(certified, findings.preflight) if certified else [])]
+    sample = SampleCheck(dataset_inputs=len(smoothed.dataset), doubts=[])
+    preflight = findings.preflight.model_copy(update={"sample": sample})
+    return plan_sampling(smoothed, preflight, notes, draws=request.n, may_compile=not request.dry_run)
 
 
 def run(request: PredictRequest, plan: SamplingPlan, task: int, state: Any, context: Context) -> Step[PredictRow]:
-    turn = take_turn(_smoothed(request, context), Predicting(request.n), plan, task, state, context, n=request.n)
+    smoothed = _smoothed(request, plan.preflight if request.job else None, context)
+    turn = take_turn(smoothed, Predicting(request.n), plan, task, state, context, n=request.n)
     return Step(
         {position: _row(tally, request.alpha) for position, tally in turn.finished.items()}, turn.done, turn.state
     )

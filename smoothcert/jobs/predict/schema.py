@@ -1,28 +1,30 @@
 """The `predict` job."""
 
-from typing import Any, Literal
-
-from pydantic import Field
+from typing import Literal, Self
 
 from smoothcert.errors import InputError
 from smoothcert.jobs.kind import MODEL_ID, Kind
-from smoothcert.schemas.base import FileRef, Id, Result, Row
+from smoothcert.schemas.base import FileRef, Id, JobRequest, Result, Row, Sigma
 from smoothcert.schemas.figures import (
     PValue,
     ShareAtLeast,
 )
 from smoothcert.schemas.preflight import Engine, Preflight
-from smoothcert.schemas.smoothing import Draws, SmoothingRequest
+from smoothcert.schemas.smoothing import Draws, InputsRequest, SamplingRequest, SmoothingRequest
+
+_SMOOTHING = ("sigma", "noise", "exponent", "value_range")
 
 
-class PredictRequest(SmoothingRequest):
+class PredictRequest(SamplingRequest, InputsRequest):
     """Give the smoothed classifier's class for each input, or abstain."""
 
     kind: Literal["predict"] = "predict"
-    dataset: Id | None = None
-    """The inputs, with or without labels."""
-    inputs: list[list[Any]] | None = Field(None, min_length=1, max_length=1000)
-    """Inputs as nested lists of numbers, in place of a dataset. Images are in [0, 1]."""
+    model: Id | None = None
+    """The classifier."""
+    sigma: Sigma | None = None
+    """The noise's standard deviation for each coordinate, in the data's units ([0, 1] for images)."""
+    job: Id | None = None
+    """A certify or gate job. Its model, σ, noise, denoiser and precision are taken, so this is what it certified."""
     n: Draws = 1000
     """The draws for each input."""
     generator: Id | None = None
@@ -30,17 +32,34 @@ class PredictRequest(SmoothingRequest):
 
     def file_refs(self) -> list[FileRef]:
         cited = [
-            FileRef("dataset", self.dataset or "", "dataset"),
+            FileRef("model", self.model or "", "classifier"),
+            *super().file_refs(),
             FileRef("generator", self.generator or "", "generator"),
+            FileRef("job", self.job or "", "job"),
         ]
-        return [*super().file_refs(), *(ref for ref in cited if ref.id)]
+        return [ref for ref in cited if ref.id]
+
+    def following(self, earlier: JobRequest) -> Self:
+        """The job checks later that the files are those that were certified."""
+        if not isinstance(earlier, SmoothingRequest) or earlier.dry_run:
+            what = "dry run" if earlier.dry_run else earlier.kind
+            raise InputError(f"job must be a certify job or a gate, and this one is a {what}.", field="job")
+        for name in self.model_fields_set.intersection(_SMOOTHING):
+            if getattr(self, name) not in (None, due := getattr(earlier, name)):
+                raise InputError(f"That job certified with {name} = {due}. Leave out {name}, or job.", field=name)
+        for name in ("generator", "denoiser"):
+            if getattr(self, name) and not getattr(earlier, name, None):
+                raise InputError(f"That job certified the model without a {name}. Leave it out, or job.", field=name)
+        files = {name: getattr(self, name) or getattr(earlier, name) for name in ("model", "denoiser")}
+        return self.model_copy(update={name: getattr(earlier, name) for name in _SMOOTHING} | files)
 
     def check(self, dimension: int | None = None) -> None:
         from smoothcert.theory.confidence import draws_needed
 
         super().check(dimension)
-        if (self.dataset is None) == (self.inputs is None):
-            raise InputError("Give either dataset or inputs, and not both.", field="dataset")
+        for name in ("model", "sigma"):
+            if self.job is None and getattr(self, name) is None:
+                raise InputError(f"Give {name}, or name a certification as job.", field=name)
         needed = draws_needed(p=0.5, alpha=self.alpha / 2)
         if self.n < needed:
             raise InputError(
@@ -48,7 +67,7 @@ class PredictRequest(SmoothingRequest):
             )
 
     def most_draws(self, inputs: int) -> int:
-        return len(self.select.indices(len(self.inputs) if self.inputs else inputs)) * self.n
+        return self.selected(inputs) * self.n
 
 
 class PredictRow(Row):
@@ -82,6 +101,9 @@ KIND = Kind(
     PredictResult,
     title="Predict",
     purpose="The smoothed class of each input",
-    first_fields=("model", "dataset", "sigma", "n", "select.count"),
-    examples={"Predict an input given inline": {"model": MODEL_ID, "inputs": [[0.2, -1.3]], "sigma": 0.25}},
+    first_fields=("model", "dataset", "sigma", "job", "n", "select.count"),
+    examples={
+        "Predict an input given inline": {"model": MODEL_ID, "inputs": [[0.2, -1.3]], "sigma": 0.25},
+        "Serve what a job certified": {"job": "JOB_ID", "inputs": [[0.2, -1.3]]},
+    },
 )

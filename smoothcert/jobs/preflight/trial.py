@@ -18,7 +18,7 @@ from smoothcert.jobs.preflight.sample import affordable_passes, sample_of
 from smoothcert.jobs.preflight.units import check_units, unit_images, wrong_units
 from smoothcert.jobs.smoothed import Smoothed
 from smoothcert.schemas.preflight import Preflight
-from smoothcert.schemas.smoothing import SamplingRequest
+from smoothcert.schemas.smoothing import NoisyRequest
 
 _MOST_INPUTS, _FEWEST_INPUTS = 256, 8
 _RATED_INPUTS, _RATED_DRAWS = 16, 32
@@ -33,7 +33,7 @@ class PreflightFindings:
     """Each class's votes for a few inputs, with those `labels`, from which to estimate the job's draws."""
 
 
-def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
+def run_preflight(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
     field = "inputs" if getattr(request, "inputs", None) else "dataset"
     check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
@@ -42,7 +42,7 @@ def run_preflight(request: SamplingRequest, smoothed: Smoothed) -> PreflightFind
     return kept_with([smoothed.engine], ("preflight", key), partial(_examine, request, smoothed))
 
 
-def _examine(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
+def _examine(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     dataset, model, voter = smoothed.dataset, smoothed.engine.model, smoothed.voter(seed=0)
     pipeline = smoothed.pipeline
     networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
@@ -91,7 +91,7 @@ def _examine(request: SamplingRequest, smoothed: Smoothed) -> PreflightFindings:
 
 
 def _accuracy_notes(
-    request: SamplingRequest,
+    request: NoisyRequest,
     smoothed: Smoothed,
     clean: NDArray[np.int64],
     noisy: NDArray[np.int64],

@@ -5,11 +5,10 @@ from typing import NamedTuple, cast
 
 from smoothcert.engine.sampler import Certifying, Tally
 from smoothcert.errors import InputError
-from smoothcert.jobs.certify.run import certify_row
+from smoothcert.jobs.certify.run import certify_row, smoothed_to_certify
 from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.functions import source_of
-from smoothcert.jobs.smoothed import smoothed_for
 from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRequest
 
 
@@ -46,8 +45,7 @@ def check_same_files(
                 "Load it the same way to search for R_x.",
                 field=field,
             )
-    dataset, before = context.resources.dataset(settings.dataset), reused.result.preflight
-    smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)
+    smoothed, before = smoothed_to_certify(settings, context), reused.result.preflight
     network = smoothed.pipeline.classifier
     if (network.normalization.name, network.precision) != (before.normalization, before.precision):
         raise InputError(

@@ -75,7 +75,7 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
     counting = functions = None
     if request.job is None:
         settings = request.as_certify()
-        counting = plan_certifying(settings, settings.model, settings.sigma, context)
+        counting = plan_certifying(settings, context)
         preflight, engine, inputs, notes = counting.preflight, counting.engine, counting.total, counting.notes
     else:
         reused = reused_job(request.job, context)
@@ -143,7 +143,7 @@ def _count(
         rows = dict(enumerate(recertified(counts, settings, plan.dimension, plan.allowance), first))
         return BoundState(counting=None, counted=len(rows), waiting=rows)
     state, finished = (before.counting, before.finished) if before else (None, 0)
-    step = run_certifying(settings, settings.model, settings.sigma, plan.counting, task, state, context)
+    step = run_certifying(settings, plan.counting, task, state, context)
     return BoundState(counting=step.state, counted=step.done, waiting=dict(step.rows), finished=finished)
 
 
@@ -174,7 +174,7 @@ def summarise(
     settings = plan.certification
     stopping = StoppingSchedule.of(settings.rule_at(settings.sigma, plan.dimension, plan.allowance))
     return SmoothingBoundResult(
-        **dict(certification(settings, settings.sigma, plan.dimension, rows, stopping=stopping)),
+        **dict(certification(settings, plan.preflight, rows, stopping=stopping)),
         diagnosis=diagnose(settings, plan.dimension, rows),
         mean=mean_gap(rows, [row.at_p_lower for row in rows]),
         r_x_found=sum(row.tail.r_x is not None for row in rows),

@@ -85,6 +85,8 @@ class SmoothingBoundRequest(JobRequest):
         given = self.model_dump(include={*_SAMPLING, *_FREE, *_FILES}, exclude_none=True)
         if reused is None:
             return CertifyRequest(**given, stopping="fixed", seed=self.seed, dry_run=self.dry_run)
+        if reused.dataset is None:
+            raise InputError("That job's inputs were inline. Certify them as a dataset.", field="job")
         if reused.stopping != "fixed":
             raise InputError(
                 "That job stopped early, so its counts give no upper bound on a vote rate. Certify with "
@@ -118,7 +120,7 @@ class SmoothingBoundRequest(JobRequest):
 
         searching = (most_tests(self.r_x_reach) + 1) * self.r_x_draws if self.r_x else 0
         counting = 0 if self.job else (self.n or 0) + (self.n0 or 0)
-        return (len(self.select.indices(inputs)) if self.select else inputs) * (searching + counting)
+        return (self.select.size(inputs) if self.select else inputs) * (searching + counting)
 
 
 class TailBound(Record):

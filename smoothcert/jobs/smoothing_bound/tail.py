@@ -6,9 +6,9 @@ from typing import cast
 import torch
 
 from smoothcert.errors import InputError
+from smoothcert.jobs.certify.run import smoothed_to_certify
 from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.smoothed import smoothed_for
 from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRequest, TailBound
 from smoothcert.measure.tail import TailTally, search_tail
 from smoothcert.theory.ceilings import wu_rx, wu_rx_simple
@@ -28,8 +28,7 @@ def why_no_search(request: SmoothingBoundRequest, noise: Noise) -> str | None:
 
 class TailFinder:
     def __init__(self, request: SmoothingBoundRequest, settings: CertifyRequest, context: Context) -> None:
-        dataset = context.resources.dataset(settings.dataset)
-        self._smoothed = smoothed_for(settings, settings.model, settings.sigma, dataset, context)
+        self._smoothed = smoothed_to_certify(settings, context)
         noise = cast(SphericalNoise, self._smoothed.noise)
         self._search = TailSearch(noise, settings.alpha, request.r_x_draws, request.r_x_reach)
         self._voter = self._smoothed.voter(request.fixed_seed)

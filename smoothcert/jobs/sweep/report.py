@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from smoothcert.jobs.certify.report import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, guarantee
+from smoothcert.jobs.certify.report import FAIR_SAMPLE, NO_FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, guarantee
 from smoothcert.jobs.smoothing_bound.report import CEILING_IS_NO_BOUND
 from smoothcert.jobs.sweep.schema import SweepLevel, SweepResult
 from smoothcert.report.curves import Curve, default_radii, typical_radius
@@ -23,6 +23,7 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     sections, tiles = [accuracy_section(curves, radii)], []
     guaranteed, norm = [guarantee(request)], NORMS[request.norm]
     answer = f"{counted(curves[0].inputs, 'input')} were certified at each σ. They have no labels, so no σ is best."
+    doubts = [doubt for found in levels for doubt in found.doubts]
     if result.best:
         shown = [best for best in result.best if best.radius in radii] or result.best
         radius = typical_radius(curves[-1:], [best.radius for best in shown])
@@ -31,11 +32,19 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
         if best.sigma is not None:
             answer = (
                 f"At {norm} radius {given(radius)} the best σ is {given(best.sigma)}: it certifies "
-                f"{percent(best.accuracy, DOWN)} of {counted(curves[0].inputs, 'input')}, so with "
-                f"{sure(request.confidence)} at least {percent(best.lower_bound, DOWN)} of unseen data."
+                f"{percent(best.accuracy, DOWN)} of {counted(curves[0].inputs, 'input')}"
             )
-        guaranteed.append(f"The lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
-        sections.insert(0, Section("The best σ for each radius", [sections[0].blocks[0], _best(result)]))
+            if doubts or best.lower_bound is None:
+                answer += " ".join([". That holds for these inputs alone.", *doubts[:1]])
+            else:
+                answer += (
+                    f", so with {sure(request.confidence)} at least {percent(best.lower_bound, DOWN)} of unseen data."
+                )
+        if not doubts:
+            guaranteed.append(f"The lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
+        sections.insert(
+            0, Section("The best σ for each radius", [sections[0].blocks[0], _best(result, fair=not doubts)])
+        )
         sections[1] = Section("Each σ", sections[1].blocks[1:])
         useful = [one for one in shown if one.sigma is not None]
         tiles = [
@@ -53,6 +62,7 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
         answer=answer,
         guaranteed=guaranteed,
         not_guaranteed=[
+            *[NO_FAIR_SAMPLE][: len(doubts)],
             "The best of the curves as one classifier. Each σ is a classifier of its own: pick one, and deploy that.",
             *(PLAIN_MODEL, CEILING_IS_NO_BOUND, OTHER_CHANGES),
         ],
@@ -65,12 +75,14 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     )
 
 
-def _best(result: SweepResult) -> Table:
+def _best(result: SweepResult, *, fair: bool) -> Table:
     columns = [Column("Radius", "given"), Column("σ", "given")]
     columns += [Column("Certified accuracy", "percent"), Column("Unseen data, at least", "percent")]
     rows = [[best.radius, best.sigma, best.accuracy, best.lower_bound] for best in result.best or ()]
-    caption = "The last column allows for σ having been picked on these inputs."
-    return Table("best", "At each radius", columns, rows, caption, "certificate")
+    caption = "The last column allows for σ having been picked on these inputs." * fair
+    return Table(
+        "best", "At each radius", columns[: 3 + fair], [row[: 3 + fair] for row in rows], caption, "certificate"
+    )
 
 
 def _gaps(levels: Sequence[SweepLevel], norm: str) -> list[Block]:

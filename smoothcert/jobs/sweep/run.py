@@ -70,7 +70,7 @@ def _plan_level(request: SweepRequest, number: int, context: Context) -> LevelPl
     try:
         dataset = fitted_to(context.resources.dataset(request.dataset), context.resources.model(model))
         level = request.level(number, math.prod(dataset.shape))
-        return LevelPlan(request=level, plan=plan_certifying(level, model, sigma, context))
+        return LevelPlan(request=level, plan=plan_certifying(level, context))
     except InputError as error:
         fields = {"sigma": f"sigmas.{number}"} | ({"model": f"models.{number}"} if request.models else {})
         # The error itself goes on, with any readings that it offers.
@@ -81,7 +81,7 @@ def _plan_level(request: SweepRequest, number: int, context: Context) -> LevelPl
 def run(request: SweepRequest, plan: SweepPlan, task: int, state: Any, context: Context) -> Step[SweepRow]:
     number, own = plan.task(task)
     level, sigma = plan.levels[number], request.sigmas[number]
-    step = run_certifying(level.request, level.request.model, sigma, level.plan, own, state, context)
+    step = run_certifying(level.request, level.plan, own, state, context)
     noise = request.noise_at(sigma, level.dimension)
     if request.stops_at_radii:
         ceilings = [no_ceilings(ONLY_RADII)] * len(step.rows)
@@ -99,7 +99,7 @@ def summarise(request: SweepRequest, plan: SweepPlan, rows: Sequence[SweepRow], 
     asked = sorted({0.0, *request.radii}) if request.radii else None
     levels = [
         SweepLevel(
-            **dict(certification(level.request, level.request.sigma, level.dimension, own, asked)),
+            **dict(certification(level.request, level.plan.preflight, own, asked)),
             sigma=level.request.sigma,
             model=level.request.model,
             mean=mean_gap(own, [row.at_p_lower for row in own]),
@@ -113,16 +113,21 @@ def summarise(request: SweepRequest, plan: SweepPlan, rows: Sequence[SweepRow], 
     if request.stops_at_radii:
         notes.append("Only the requested radii were decided, so rows and means are at those radii, with no ceilings.")
     radii = sorted({point.radius for level in levels for point in level.certified_accuracy or []})
-    return SweepResult(levels=levels, best=_best(request, by_level, radii) if radii else None, notes=notes)
+    return SweepResult(levels=levels, best=_best(request, levels, by_level, radii) if radii else None, notes=notes)
 
 
-def _best(request: SweepRequest, by_level: Sequence[Sequence[SweepRow]], radii: Sequence[float]) -> list[BestSigma]:
+def _best(
+    request: SweepRequest, levels: Sequence[SweepLevel], by_level: Sequence[Sequence[SweepRow]], radii: Sequence[float]
+) -> list[BestSigma]:
     # The winner is picked on the inputs that measure it, so its bound must hold for all levels at once.
     together = request.model_copy(update={"confidence": 1 - (1 - request.confidence) / len(by_level)})
-    curves = [accuracy_points(rows, radii, together) for rows in by_level]
+    fair = all(level.preflight.fair for level in levels)
+    curves = [accuracy_points(rows, radii, together, largest=math.inf, fair=fair) for rows in by_level]
     best = []
     for points in zip(*curves, strict=True):
-        sigma, point = min(zip(request.sigmas, points, strict=True), key=lambda pair: (-pair[1].accuracy, pair[0]))
+        sigma, point = min(
+            zip(request.sigmas, points, strict=True), key=lambda pair: (-(pair[1].accuracy or 0), pair[0])
+        )
         best.append(BestSigma(**dict(point), sigma=sigma if point.accuracy else None))
     return best
 

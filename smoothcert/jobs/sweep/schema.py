@@ -21,6 +21,8 @@ class SweepRequest(CertifyOptions):
     """Certify at several σ: each curve, the best σ for each radius, and how far the ceilings lie above."""
 
     kind: Literal["sweep"] = "sweep"
+    dataset: Id
+    """The inputs, with or without labels."""
     sigmas: list[Sigma] = Field(min_length=1, max_length=32)
     """The noise's standard deviations, in the data's units ([0, 1] for images)."""
     model: Id | None = None
@@ -51,7 +53,7 @@ class SweepRequest(CertifyOptions):
         from smoothcert.theory.confidence import lower_bound
 
         sigma = self.sigmas[number]
-        options = self.model_dump(include=set(CertifyOptions.model_fields) - {"kind"})
+        options = self.model_dump(include={"dataset", *CertifyOptions.model_fields} - {"kind"})
         if self.radii and sigma < max(self.sigmas):
             noise, best = self.noise_at(sigma, dimension), lower_bound(votes=self.n, draws=self.n, alpha=self.alpha)
             options["radii"] = [radius for radius in self.radii if noise.needed(radius, self.norm) < best] or [0]
@@ -59,14 +61,15 @@ class SweepRequest(CertifyOptions):
 
     def file_refs(self) -> list[FileRef]:
         fields = {f"models.{number}": id for number, id in enumerate(self.models or [])} or {"model": self.model or ""}
-        return [*(FileRef(field, id, "classifier") for field, id in fields.items()), *super().file_refs()]
+        models = [FileRef(field, id, "classifier") for field, id in fields.items()]
+        return [*models, *super().file_refs(), FileRef("dataset", self.dataset, "dataset")]
 
     def check(self, dimension: int | None = None) -> None:
         super().check(dimension)
         self.check_at(max(self.sigmas), dimension)
 
     def most_draws(self, inputs: int) -> int:
-        return len(self.sigmas) * super().most_draws(inputs)
+        return len(self.sigmas) * self.select.size(inputs) * (self.n + self.n0)
 
 
 class SweepRow(CertifyRow):
@@ -92,14 +95,14 @@ class SweepLevel(Certification):
 
 
 class BestSigma(Record):
-    """The σ with the highest certified accuracy at one radius; the smallest, if several tie."""
+    """Of those with which n reaches a radius, the σ that certifies most there; the smallest, if several tie."""
 
     radius: AtLeast
     sigma: Exactly | None
     """Null where no σ certifies any input."""
     accuracy: ShareAtLeast
-    lower_bound: ShareAtLeast
-    """On unseen data, at the request's confidence. It allows for the σ having been picked on these inputs."""
+    lower_bound: ShareAtLeast | None
+    """On unseen data, allowing for the σ having been picked on these inputs. Null if they are no fair sample."""
 
 
 class SweepResult(Result):
@@ -116,6 +119,6 @@ KIND = Kind(
     SweepResult,
     title="Sweep σ",
     purpose="The best σ for each radius",
-    first_fields=("model", "dataset", "sigmas", "radii", "n", "select.count"),
+    first_fields=("model", "dataset", "sigmas", "radii", "n", "select.count", "select.random"),
     examples={"Find the best σ for each radius": {"model": MODEL_ID, "dataset": DATASET_ID, "sigmas": [0.25, 0.5]}},
 )

@@ -23,7 +23,7 @@ class TrainingData(Record):
     opening: str
     """A hash of its first inputs."""
     rows: tuple[NonNegativeInt, NonNegativeInt, PositiveInt]
-    """The start, stop and step of the selection."""
+    """The start, stop and step of the selection, or of what a random one chose from."""
 
 
 def lineage(start: Network | None, dataset: Dataset, source: Source, rows: range) -> list[dict[str, Any]]:
@@ -38,8 +38,8 @@ def lineage(start: Network | None, dataset: Dataset, source: Source, rows: range
     return [data.model_dump(mode="json") for data in [*(_recorded(start) if start else []), latest]]
 
 
-def overlap_note(network: Network, dataset: Dataset, indices: Sequence[int]) -> str | None:
-    """A warning if any of these inputs are among those that smoothcert trained the model on."""
+def overlap_doubt(network: Network, dataset: Dataset, indices: Sequence[int]) -> str | None:
+    """A sentence or two, if any of these inputs are among those that smoothcert trained the model on."""
     recorded = _recorded(network)
     if not recorded:
         return None
@@ -51,7 +51,7 @@ def overlap_note(network: Network, dataset: Dataset, indices: Sequence[int]) -> 
         return None
     return (
         f"{seen:,} of these {len(indices):,} inputs come from the data that trained the model ({same[-1].name}). "
-        "Each radius holds, but the accuracy and its bounds say nothing of unseen data: use a test set for those."
+        "Each radius holds, but the accuracy says nothing of unseen data: use a test set for that."
     )
 
 

@@ -112,7 +112,7 @@ def summarise(request: TrainRequest, plan: TrainPlan, rows: Sequence[TrainRow], 
         resources.write(samples, _sheet(images))
 
     start = resources.model(request.model) if request.model else None
-    selected = request.select.indices(len(setup.data))
+    selected = request.select.pool(len(setup.data))
     record = {
         **setup.recipe.model_dump(mode="json"),
         "request": request.model_dump(mode="json", exclude={"dataset", "model", "validation"}, exclude_defaults=True),

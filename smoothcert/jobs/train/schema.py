@@ -139,7 +139,7 @@ class TrainRequest(JobRequest):
         check_exponent(self.noise, self.exponent)
 
     def most_draws(self, inputs: int) -> int:
-        return len(self.select.indices(inputs)) * (self.epochs or 1) * (1 + (self.attack_steps or 0))
+        return self.select.size(inputs) * (self.epochs or 1) * (1 + (self.attack_steps or 0))
 
 
 class Recipe(Record):

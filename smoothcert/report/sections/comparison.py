@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from smoothcert.errors import InputError
-from smoothcert.jobs.certify.report import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, UNCERTIFIED
+from smoothcert.jobs.certify.report import DASH, FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL, UNCERTIFIED
 from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
 from smoothcert.report.document import Cell, Column, Prose, Report, Section, Table
 from smoothcert.results.compare import compare
@@ -13,7 +13,7 @@ from smoothcert.schemas.gate import CompareQuery
 
 _LOGS = (
     "Anything in a log. It has no counts to check, and records neither α nor the norm. Its radii may have been rounded "
-    "up, and its bounds here allow only for the choice of inputs."
+    "up, and it gives no bound on unseen data."
 )
 
 
@@ -24,11 +24,13 @@ def accuracy_section(curves: Sequence[Curve], radii: Sequence[float]) -> Section
     rows: list[list[Cell]] = [[one.name, *map(one.share, radii), one.average, one.inputs] for one in curves]
     caption = "Shares of all inputs, abstentions included. Wrong and abstained inputs count as 0 in the average."
     if any(curve.decided for curve in curves):
-        caption += " A dash: not decided. A job with radii averages over those alone, so its average is lower."
+        caption += " A job with radii averages over those alone, so its average is lower."
+    if not all(curve.speaks_of(radius) for curve in curves for radius in radii):
+        caption += f" {DASH}"
     title = f"{share_name(curves)} at each {radius_name(curves).replace('R', 'r')}"
     tables = [Table("accuracy", title, columns, rows, caption, "certificate")]
-    if curves[0].labelled:
-        rows = [[one.name, *map(one.lower_bound, radii), 100 * one.confidence] for one in curves]
+    if bounded := [curve for curve in curves if curve.bounded]:
+        rows = [[one.name, *map(one.lower_bound, radii), 100 * one.confidence] for one in bounded]
         columns = [Column("Run", "text"), *at, Column("Confidence, %", "given")]
         tables.append(Table("lower-bounds", "On unseen data, at least", columns, rows, claim="certificate"))
     return Section(share_name(curves), [accuracy_figure(curves), *tables])
@@ -55,7 +57,7 @@ def comparison_report(curves: Sequence[Curve], radii: Sequence[float] | None, jo
         )
     logs = sum(curve.norm is None for curve in curves)
     guaranteed = ["Each job's certificates hold for its smoothed classifier, each except with its probability α."]
-    if best.labelled:
+    if any(curve.bounded for curve in curves):
         guaranteed.append(f"A job's lower bound on unseen data, at any one radius, {FAIR_SAMPLE}.")
     luck = ["That the leader would lead on other inputs, unless a paired test below says so."] if others else []
     sections = [accuracy_section(curves, radii)]
@@ -96,7 +98,7 @@ def _paired(curves: Sequence[Curve], jobs: Sequence[SavedJob], radii: Sequence[f
     rows: list[list[Cell]] = [
         [
             *(at.radius, at.difference, at.low, at.high, at.only_first, at.only_second),
-            *(max(at.p_value, LEAST_P_VALUE), names[at.better]),
+            *((None, None) if at.p_value is None else (max(at.p_value, LEAST_P_VALUE), names[at.better])),
         ]
         for at in paired.certified_accuracy or ()
     ]

@@ -10,7 +10,7 @@ from smoothcert.report.sources import JobSource
 from smoothcert.results.wording import DOWN, given, number, percent, shortened
 from smoothcert.schemas.preflight import DryRunResult, Preflight
 
-_UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake")
+_UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake", "sample")
 
 
 def facts(title: str, record: BaseModel | Mapping[str, Any]) -> Facts:
@@ -37,10 +37,17 @@ def _text(name: str, value: Any) -> str:
 def provenance_section(source: JobSource) -> Section:
     provenance, result = source.provenance, source.job.result
     cited = {*provenance.files, "models"}
-    settings = {name: value for name, value in provenance.request.items() if name not in cited}
-    run = {"job": source.job.id, "device": provenance.device, **dict(getattr(result, "engine", None) or {})}
+    settings = {name: value for name, value in provenance.request.items() if name not in (*cited, "metadata")}
+    run = {
+        "job": source.job.id,
+        "date": provenance.date,
+        "device": provenance.device,
+        **dict(getattr(result, "engine", None) or {}),
+    }
     files = {f"{field}: {file.name}": file.sha256 for field, file in provenance.files.items()}
     blocks = [facts("Settings", settings), facts("Run", run | provenance.versions)]
+    if metadata := provenance.request.get("metadata"):
+        blocks.append(Facts("Metadata", {name: shortened(value, 300) for name, value in metadata.items()}))
     blocks += [facts(f"Options of {field}", file.options) for field, file in provenance.files.items() if file.options]
     if isinstance(preflight := getattr(result, "preflight", None), Preflight):
         blocks.append(facts("Checked before the run, on a few inputs", preflight))

@@ -1,0 +1,106 @@
+"""Draw some of a result's rows again, to see that its counts came from the model."""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from smoothcert.api.running import context_on, recorded_options, require_recorded
+from smoothcert.engine.noisy import Span
+from smoothcert.engine.streams import Phase
+from smoothcert.errors import InputError
+from smoothcert.jobs.opening import opened
+from smoothcert.jobs.smoothed import Smoothed, smoothed_for
+from smoothcert.limits import Limits
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify.files import sampled_in
+from smoothcert.results.verify.findings import Checks
+from smoothcert.results.wording import counted
+from smoothcert.schemas.base import Provenance
+from smoothcert.schemas.preflight import Engine
+from smoothcert.theory.confidence import lead_p_value
+
+_FLIPS = 1e-4
+"""The share of votes, beyond one, that may be so nearly tied that another kernel or batch size turns them."""
+_FALSE_ALARM = 1e-6
+
+
+def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, *, device: str | None = None) -> None:
+    """Add to `checks`. `files` are by the request's field, and are known to be those that the job read.
+
+    The rows are picked afresh each time, so that whoever made the result cannot know which.
+    """
+    sampled, provenance = sampled_in(job), job.result.provenance
+    if not sampled or provenance is None or "dataset" not in provenance.files:
+        raise InputError("Only counts that this job drew itself, on a dataset, can be replayed.", field="replay")
+    if missing := [f"{field} ({source.name})" for field, source in provenance.files.items() if field not in files]:
+        raise InputError(f"A replay needs each file that the job read. Name the {', '.join(missing)}.", field="replay")
+    given = {source.id: files[field] for field, source in provenance.files.items()}
+    places = [(level, place) for level, (_, _, rows) in enumerate(sampled) for place in range(len(rows))]
+    picked = sorted(secrets.SystemRandom().sample(places, min(count, len(places))))
+    engines = [level.engine for level in getattr(job.result, "levels", [job.result])]
+    inexact = False
+    for level in sorted({level for level, _ in picked}):
+        request, preflight, rows = sampled[level]
+        settled = preflight if getattr(request, "job", None) else None
+        request = request.model_copy(update={"job": None}) if settled else request
+        with (
+            opened(request, given, recorded_options(provenance.files, request), Limits()) as resources,
+            context_on(resources, device, Limits()) as context,
+        ):
+            models = {field: one for field, one in provenance.files.items() if field != "dataset"}
+            require_recorded({field: one for field, one in models.items() if one.id in resources.sources}, resources)
+            dataset, generator = resources.dataset(request.dataset), getattr(request, "generator", None)
+            smoothed = smoothed_for(request, request.model, request.sigma, dataset, context, generator, settled)
+            if (classes := smoothed.engine.model.classes) != preflight.classes:
+                checks.problems.append(f"The model has {classes} classes, but the result records {preflight.classes}.")
+                return
+            exact = _same_draws(provenance, engines[level], smoothed.record())
+            inexact |= not exact
+            for row in (rows[place] for at, place in picked if at == level):
+                for name, stated, found, draws in _counts(smoothed, request.kind, row):
+                    if not _agree(stated, found, draws, exact=exact, level=_FALSE_ALARM / len(picked)):
+                        checks.problems.append(f"Row {row.index}: {name} is {stated}, but the model gives {found}.")
+    checks.checked.append(f"The counts of {counted(len(picked), 'random row')}, drawn again from the recorded seed.")
+    if inexact:
+        checks.not_checked.append(
+            "That those counts are equal. Another device, precision or library may draw other noise or turn close "
+            "votes, so they were only tested to come from the same vote rates."
+        )
+
+
+def _same_draws(provenance: Provenance, then: Engine, now: Engine) -> bool:
+    """Whether the noise is the same, and the arithmetic so fine that hardly a vote can turn."""
+    library, version = ("numpy", np.__version__) if now.device == "cpu" else ("torch", str(torch.__version__))
+    release = provenance.versions.get(library, "").split(".")[:2] == version.split(".")[:2]
+    narrowed = {"subspace_noise" in engine.optimisations for engine in (then, now)}
+    same = (then.device, then.grid_step) == (now.device, now.grid_step) and len(narrowed) == 1
+    return release and same and now.precision == "float32" and not now.tf32
+
+
+def _counts(smoothed: Smoothed, kind: str, row: Any) -> Iterator[tuple[str, int, int, int]]:
+    """Each count's name, its value in the row, its value now, and the draws that it is out of."""
+    x, voter = torch.from_numpy(smoothed.dataset.take([row.index]))[0], smoothed.voter()
+
+    def votes(phase: Phase, draws: int) -> list[int]:
+        found: list[int] = voter.count([Span(x, phase, row.index, 0, draws)])[0].tolist()
+        return found
+
+    if kind == "gate":
+        yield "votes", row.votes, votes(Phase.GATE, row.draws)[row.label], row.draws
+    elif kind == "predict":
+        counts = votes(Phase.PREDICT, row.draws)
+        top = counts.pop(counts.index(max(counts)) if row.prediction is None else row.prediction)
+        yield "votes", row.votes, top, row.draws
+        yield "runner_up_votes", row.runner_up_votes, max(counts), row.draws
+    elif row.draws:  # The class needs no second look: a certificate holds for whichever has these votes.
+        yield "votes", row.votes, votes(Phase.ESTIMATE, row.draws)[row.candidate], row.draws
+
+
+def _agree(stated: int, found: int, draws: int, *, exact: bool, level: float) -> bool:
+    if exact:
+        return abs(stated - found) <= 1 + _FLIPS * draws
+    pairs = sorted((stated, found)), sorted((draws - stated, draws - found))
+    return all(lead_p_value(top=more, runner_up=fewer) > level for fewer, more in pairs)

@@ -1,0 +1,45 @@
+"""A gate's verdict and bounds, from its rows. The job and `verify` both come here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from smoothcert.jobs.gate.schema import GateRequest, GateRow
+from smoothcert.results.wording import DOWN, UP, counted, given, percent, sure
+from smoothcert.theory.gate import Decision
+from smoothcert.theory.sequential.evidence import Evidence, Visit
+from smoothcert.theory.sequential.schedule import Ending, GateSchedule
+
+_WAYS_OUT = {
+    "inputs": "The data has run out. A gate on more, fresh inputs can settle it.",
+    "draws": "The draws have run out. Raise max_draws and keep the seed, so that the gate takes the same draws first.",
+    "settled": "The job stopped once it had settled its own threshold. Run a gate with this one.",
+}
+
+
+def evidence_of(schedule: GateSchedule, rows: Sequence[GateRow]) -> Evidence:
+    places = {row.index: place for place, row in enumerate(rows[: schedule.inputs])}
+    return Evidence(schedule, [Visit(places[row.index], row.draws, row.votes) for row in rows])
+
+
+def gate_figures(request: GateRequest, evidence: Evidence) -> dict[str, Any]:
+    """The result's fields that follow from the counts."""
+    return {
+        **vars(evidence.decision(request.min_accuracy)),
+        "radius": request.radius,
+        "min_accuracy": request.min_accuracy,
+        "inputs": evidence.tested,
+        "draws": int(evidence.draws.sum()),
+    }
+
+
+def reason_for(request: GateRequest, decision: Decision, *, min_accuracy: float, inputs: int, ended: Ending) -> str:
+    opening = f"With {sure(request.confidence)}, from {counted(inputs, 'input')}"
+    at, threshold = f"at {request.norm} radius {given(request.radius)}", f"{given(100 * min_accuracy)}%"
+    if decision.verdict == "pass":
+        return f"{opening}, the smoothed classifier is correct and robust {at} on at least {threshold} of unseen data."
+    if decision.verdict == "fail":
+        return f"{opening}, no number of draws would certify {threshold} of unseen data {at}."
+    span = f"at least {percent(decision.lower_bound, DOWN)}, and at most {percent(decision.upper_bound, UP)}"
+    return (
+        f"{opening}, the share that can be certified {at} is {span}, which leaves {threshold} open. {_WAYS_OUT[ended]}"
+    )

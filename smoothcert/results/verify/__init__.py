@@ -1,0 +1,56 @@
+"""Check a saved result against its own counts and its files, without the model and without torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from smoothcert.errors import InputError
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify.certificates import check_certificates
+from smoothcert.results.verify.files import check_files
+from smoothcert.results.verify.findings import Checks
+from smoothcert.results.verify.gate import check_gate
+from smoothcert.results.verify.predictions import check_predictions
+from smoothcert.schemas.gate import Verification
+
+_BY_KIND = {
+    "certify": check_certificates,
+    "sweep": check_certificates,
+    "smoothing_bound": check_certificates,
+    "gate": check_gate,
+    "predict": check_predictions,
+}
+
+
+def verify(job: SavedJob, files: Sequence[Path] = ()) -> Verification:
+    """Raises InputError if there is nothing to check."""
+    return checks_of(job, files).verification()
+
+
+def checks_of(job: SavedJob, files: Sequence[Path] = ()) -> Checks:
+    """Check the recorded schedule, each row under it and the summary, and hold `files` against the record."""
+    checks, kind = Checks(), job.result.kind
+    if job.request.kind != kind and not (job.request.dry_run and kind == "dry_run"):
+        raise InputError(f"This is the result of a {kind} job, but it records a {job.request.kind} request.")
+    if kind in _BY_KIND:
+        _BY_KIND[kind](job, checks)
+    elif files:
+        checks.not_checked.append(f"The figures: a {kind} job has none that follow from counts.")
+    else:
+        raise InputError(f"A {kind} job has no certificates. Name its files to check their hashes.")
+    check_files(job, files, checks)
+    return checks
+
+
+def why_unverified(job: SavedJob) -> str | None:
+    """A sentence or two, unless the result follows from its counts."""
+    if not (problems := checks_of(job).problems):
+        return None
+    return (
+        f"The result does not follow from its own counts, so it has been changed or damaged. {problems[0]} "
+        "`smoothcert verify` lists what is wrong. Use the file as it was saved, or run the job again."
+    )
+
+
+def require_verified(job: SavedJob) -> None:
+    if reason := why_unverified(job):
+        raise InputError(reason)

@@ -1,0 +1,90 @@
+"""What a verification has found so far, and the checks that all kinds share."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from smoothcert.schemas.base import Select
+from smoothcert.schemas.gate import Verification
+from smoothcert.schemas.preflight import Preflight
+from smoothcert.theory.noise import Noise
+from smoothcert.theory.noise.grid import COARSEST_STEP
+from smoothcert.theory.stopping.claims import ROUNDING
+
+_PROBLEMS_SHOWN = 20
+_MOST_SHUFFLED = 10**8
+
+
+@dataclass
+class Checks:
+    checked: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    files: dict[str, Path] = field(default_factory=dict)
+    """Those that were found to be the job's, by the request's field."""
+
+    def verification(self) -> Verification:
+        return Verification(
+            verified=not self.problems,
+            checked=self.checked,
+            not_checked=self.not_checked,
+            problem_count=len(self.problems),
+            problems=self.problems[:_PROBLEMS_SHOWN],
+        )
+
+
+def differences(stated: Any, due: Any, source: str, name: str = "") -> Iterator[str]:
+    """Wherever `stated` departs from `due`, in any field that `due` has."""
+    if isinstance(due, dict) and isinstance(stated, dict):
+        for key, value in due.items():
+            yield from differences(stated[key], value, source, f"{name}.{key}" if name else key)
+    elif isinstance(due, list) and isinstance(stated, list):
+        if len(stated) != len(due):
+            yield f"{name} has {len(stated)} entries, but {source} {len(due)}."
+        for position, (one, value) in enumerate(zip(stated, due, strict=False)):
+            yield from differences(one, value, source, f"{name}[{position}]")
+    elif isinstance(due, float) and isinstance(stated, float):
+        if not math.isclose(stated, due, rel_tol=ROUNDING, abs_tol=1e-300):
+            yield f"{name} is {stated}, but {source} {due}."
+    elif stated != due:
+        yield f"{name} is {stated!r}, but {source} {due!r}."
+
+
+def cannot_select(select: Select, dataset_inputs: int | None) -> str | None:
+    """Why the selection cannot be made again, if it cannot."""
+    if select.random and (select.seed is None or not 0 < (dataset_inputs or 0) <= _MOST_SHUFFLED):
+        return "The selection is random, but the result does not record its seed and the dataset's size."
+    return None
+
+
+def selection_problems(indices: Sequence[int], select: Select, dataset_inputs: int | None) -> Iterator[str]:
+    """A missing row would leave a failure out of the accuracy. Without the dataset's size, a cut end goes unseen."""
+    if obstacle := cannot_select(select, dataset_inputs):
+        yield obstacle
+        return
+    due = select.indices(select.start + len(indices) * select.step if dataset_inputs is None else dataset_inputs)
+    for index, expected in zip(indices, due, strict=False):
+        if index != expected:
+            yield f"Row {index} stands where the request's selection has input {expected}."
+            return
+    if len(indices) != len(due):
+        yield f"There are {len(indices):,} rows, but the request selects {len(due):,} inputs."
+
+
+def recorded_size(preflight: Preflight) -> int | None:
+    return preflight.sample.dataset_inputs if preflight.sample else None
+
+
+def class_problems(row: Any, classes: int) -> Iterator[str]:
+    for name in ("label", "prediction", "candidate"):
+        if (number := getattr(row, name, None)) is not None and not 0 <= number < classes:
+            yield f"{name} is {number}, but the model's classes are 0 to {classes - 1}."
+
+
+def grid_problem(step: float | None, noise: Noise) -> str | None:
+    """The allowance for floating point follows from the step."""
+    if step is not None and not 0 < step <= noise.sigma * COARSEST_STEP:
+        return f"engine.grid_step is {step}, but a grid's step is above 0 and at most sigma/{1 / COARSEST_STEP:g}."
+    return None

@@ -1,0 +1,97 @@
+"""Check a `gate` job's verdict against its counts, under the schedule that it records."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from smoothcert.jobs.gate.figures import evidence_of, gate_figures
+from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify.findings import Checks, class_problems, differences, grid_problem
+from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.theory.sequential.schedule import GateSchedule
+from smoothcert.theory.sequential.soundness import is_stop, schedule_faults
+
+_MOST_INPUTS = 10**8
+_SEARCH_ERROR = 1e-8
+"""The bounds are found by halving, which may end a step apart on another machine."""
+
+
+def check_gate(job: SavedJob, checks: Checks) -> None:
+    request, result = cast("GateRequest", job.request), cast("GateResult", job.result)
+    rows = cast("list[GateRow]", job.rows)
+    problems = [*_schedule_problems(request, result)] or [*_row_problems(request, result, rows)]
+    if not problems:
+        due = gate_figures(request, evidence_of(result.schedule, rows))
+        for name in ("lower_bound", "upper_bound"):
+            if abs(due[name] - getattr(result, name)) < _SEARCH_ERROR:
+                del due[name]
+        problems += differences(vars(result), due, "the rows and the request give")
+        if (result.ended == "settled") == (due["verdict"] == "inconclusive"):
+            problems.append(f"ended is {result.ended!r}, but the verdict is {due['verdict']!r}.")
+    checks.problems += problems
+    checks.checked += [
+        "That the recorded schedule keeps the confidence.",
+        f"The order and the counts of {len(rows):,} rows.",
+        "The verdict and its bounds, from the rows.",
+    ]
+
+
+def _schedule_problems(request: GateRequest, result: GateResult) -> Iterator[str]:
+    schedule, sample, step = result.schedule, result.preflight.sample, result.engine.grid_step
+    if (
+        sample is None
+        or sample.doubts
+        or request.seed is None
+        or (request.select.random and request.select.seed is None)
+    ):
+        yield "The result does not record a fair sample, and its seed."
+        return
+    if not 0 < schedule.inputs <= request.select.size(sample.dataset_inputs) or sample.dataset_inputs > _MOST_INPUTS:
+        yield f"schedule.inputs is {schedule.inputs:,}, which the request cannot select."
+        return
+    if (dimension := math.prod(result.preflight.shape)) < 1:
+        yield f"An input cannot have the shape {result.preflight.shape}."
+        return
+    noise = request.noise_at(request.sigma, dimension)
+    if problem := grid_problem(step or 0, noise):
+        yield problem
+        return
+    rate = noise.needed(request.radius, request.norm) + rounding_allowance(noise, step)
+    # Lower would make a false pass, and higher a false fail.
+    yield from differences(1 - schedule.vote_rate, 1 - rate, "the radius needs", "1 - schedule.vote_rate")
+    faults = schedule_faults(schedule, confidence=request.confidence)
+    yield from (f"The schedule does not keep the confidence: {fault}." for fault in faults)
+
+
+def _row_problems(request: GateRequest, result: GateResult, rows: Sequence[GateRow]) -> Iterator[str]:
+    schedule, preflight = result.schedule, result.preflight
+    assert preflight.sample is not None
+    order = request.ordered(preflight.sample.dataset_inputs, schedule.inputs)
+    latest: dict[int, GateRow] = {}
+    if not rows:
+        yield "There are no rows."
+    for place, row in enumerate(rows):
+        if place < len(order) and row.index != order[place]:
+            yield f"Row {row.index} stands where the random order has input {order[place]}."
+            return
+        problems = [
+            *class_problems(row, preflight.classes),
+            *_count_problems(schedule, place, row, latest.get(row.index)),
+        ]
+        yield from (f"Row {row.index}: {problem}" for problem in problems)
+        latest[row.index] = row
+
+
+def _count_problems(schedule: GateSchedule, place: int, row: GateRow, earlier: GateRow | None) -> Iterator[str]:
+    counts = f"{row.votes} votes in {row.draws} draws"
+    if row.recount != (place >= schedule.inputs):
+        yield "a recount comes after all inputs have had their test, and not before."
+    elif not row.recount:
+        test = next(test for test in reversed(schedule.tests) if test.first <= place)
+        if not is_stop(test.stops, row.draws, row.draws - row.votes):
+            yield f"its test does not stop at {counts}."
+    elif earlier is None or earlier.label != row.label:
+        yield "it is a recount, but no earlier row has this input and label."
+    elif row.draws not in schedule.recount_looks or not 0 <= row.votes - earlier.votes <= row.draws - earlier.draws:
+        yield f"the recount cannot come to {counts}."

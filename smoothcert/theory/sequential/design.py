@@ -1,0 +1,156 @@
+"""Choose a gate's schedule, and what it draws next. These choices decide its speed, and never its soundness."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from smoothcert.theory.noise.protocol import Floats
+from smoothcert.theory.sequential.evidence import Evidence, Visit
+from smoothcert.theory.sequential.schedule import OTHER_SCORES, Ending, GateSchedule, ScoredTest, Stops
+from smoothcert.theory.sequential.soundness import Endings, scores_are_fair
+from smoothcert.theory.stopping.reach import MOST_DRAWS
+
+HIGHEST_VOTE_RATE = 1 - 1e-6
+"""Beyond it, one input's test takes millions of draws."""
+MOST_INPUTS = 100_000
+"""They bound a share to within half a point."""
+
+_ALPHA, _LEAST_SCORE = 0.001, -0.5
+_STAKES = (0.03, 0.06, 0.11, 0.21, 0.41, 0.8)
+_BLURS = {0: 0.27, 150: 0.19, 400: 0.13, 1000: 0.09, 2500: 0.065, 10_000: 0.04}
+"""From which input on a test has which blur: the standard error of Φ⁻¹(vote rate) after its last look.
+
+A blurred test is cheap, but scores inputs near the threshold low on both sides. That matters only in a close case.
+"""
+_RECOUNT_BLUR = 0.0025
+_LOOK_RATIO = 1.4
+_CLEARLY_ROBUST, _CLEARLY_NOT, _UNLISTED = 2.2, -2.4, -4.5
+"""In standard errors."""
+_FIRST_ROUND, _ROUND_GROWTH = 16, 0.1
+
+
+class Round(NamedTuple):
+    """Inputs that can be sampled side by side."""
+
+    stops: Stops
+    visits: list[Visit]
+    """The counts that each starts from."""
+
+
+def make_schedule(*, vote_rate: float, inputs: int, confidence: float, tested: int) -> GateSchedule:
+    """With the tests of the first `tested` inputs. The tests take a moment to design, and most gates need few."""
+    # The fewer inputs there are, the likelier it is that the recount decides.
+    recount_share = min(math.sqrt(125 / inputs), 0.8)
+    last = _draws_for(vote_rate, _RECOUNT_BLUR)
+    return GateSchedule(
+        vote_rate=vote_rate,
+        inputs=inputs,
+        alpha=_ALPHA,
+        least_score=_LEAST_SCORE,
+        stakes=_STAKES,
+        bet_risk=(1 - confidence) * (1 - recount_share),
+        tests=tuple(_scored_test(vote_rate, first) for first in _BLURS if first < max(tested, 1)),
+        recount_looks=tuple(2**power for power in range(3, round(math.log2(last)) + 1)),
+        recount_risk=(1 - confidence) * recount_share,
+    )
+
+
+def fewest_draws(vote_rate: float) -> int:
+    """The smallest budget with which a gate can begin."""
+    return _stops(vote_rate, 0).looks[-1]
+
+
+def next_round(evidence: Evidence, *, min_accuracy: float, budget: int) -> Round | Ending:
+    """What to sample next, which cannot take the draws past `budget`; or why the gate ends."""
+    schedule, tested = evidence.schedule, evidence.tested
+    left = budget - int(evidence.draws.sum())
+    if tested and evidence.verdict(min_accuracy) != "inconclusive":
+        return "settled"
+    if tested < schedule.inputs:
+        stops = _stops(schedule.vote_rate, max(first for first in _BLURS if first <= tested))
+        end = min(place for place in (*_BLURS, schedule.inputs) if place > tested)
+        size = min(max(round(_ROUND_GROWTH * tested), _FIRST_ROUND), end - tested, left // stops.looks[-1])
+        return Round(stops, [Visit(place, 0, 0) for place in range(tested, tested + size)]) if size else "draws"
+
+    sides = (evidence.robust, min_accuracy), (evidence.other, 1 - min_accuracy)
+    undecided = ~(evidence.robust.proved | evidence.other.proved) & (evidence.draws < schedule.recount_looks[-1])
+    if not any(side.proofs_exceed(share, further=int(undecided.sum())) for side, share in sides):
+        return "inputs"
+    look = next(look for look in schedule.recount_looks if look > evidence.draws[undecided].min())
+    places = np.flatnonzero(undecided & (evidence.draws < look))
+    places = places[(look - evidence.draws[places]).cumsum() <= left]
+    visits = map(Visit, places.tolist(), evidence.draws[places].tolist(), evidence.votes[places].tolist())
+    return Round(Stops((look,)), list(visits)) if len(places) else "draws"
+
+
+def inputs_expected(evidence: Evidence, *, min_accuracy: float) -> int:
+    """Estimate: the inputs after which a bet wins, if their scores stay as they are."""
+    schedule, tested = evidence.schedule, evidence.tested
+    sides = (evidence.robust, min_accuracy), (evidence.other, 1 - min_accuracy)
+    lead = max(side.scores.mean() - share for side, share in sides) if tested else 0
+    # A lead within chance is taken to be as large as chance, so that the estimate grows with the inputs seen.
+    variance = max(min_accuracy * (1 - min_accuracy), 0.05)
+    lead = max(lead, math.sqrt(variance / max(tested, _FIRST_ROUND)))
+    return min(math.ceil(2 * variance * (1 - math.log(schedule.bet_risk)) / lead**2), schedule.inputs)
+
+
+def _draws_for(vote_rate: float, blur: float) -> int:
+    density = math.exp(-(special.ndtri(vote_rate) ** 2) / 2) / math.sqrt(2 * math.pi)
+    # Near a rate of 1, there must be room for a run of unanimous votes to mean something.
+    wanted = max(vote_rate * (1 - vote_rate) / (density * blur) ** 2, 3 / (1 - vote_rate))
+    return min(math.ceil(wanted) + 8, MOST_DRAWS)
+
+
+def _leads(draws: int, vote_rate: float) -> Floats:
+    """For 0, 1, 2... misses: by how many standard errors the votes are above `vote_rate`. It ends past `_UNLISTED`."""
+    usual = draws * (1 - vote_rate)
+    shares = np.arange(min(draws, round(usual + 6 * math.sqrt(usual)) + 12) + 1) / draws
+    divergence = special.rel_entr(shares, 1 - vote_rate) + special.rel_entr(1 - shares, vote_rate)
+    return np.asarray(np.sign(1 - vote_rate - shares) * np.sqrt(2 * draws * np.abs(divergence)))
+
+
+@lru_cache(maxsize=256)
+def _stops(vote_rate: float, first: int) -> Stops:
+    last = _draws_for(vote_rate, _BLURS[first])
+    count = math.ceil(math.log(last / 2, _LOOK_RATIO))
+    looks, going_on = [], []
+    for look in np.unique(np.geomspace(2, last, count + 1).round().astype(int))[:-1].tolist():
+        leads = _leads(look, vote_rate)
+        unclear = np.flatnonzero((leads >= _CLEARLY_NOT) & (leads <= _CLEARLY_ROBUST))
+        if len(unclear) <= look:  # Else nothing could stop here.
+            looks.append(look)
+            going_on.append((int(unclear[0]), int(unclear[-1])))
+    return Stops((*looks, last), tuple(going_on))
+
+
+@lru_cache(maxsize=256)
+def _scored_test(vote_rate: float, first: int) -> ScoredTest:
+    """The scores with the highest mean over inputs of all radii, among those that are fair, by a linear programme."""
+    from scipy.optimize import linprog
+
+    stops, ends = _stops(vote_rate, first), []
+    for look in stops.looks:
+        listed = np.flatnonzero(_leads(look, vote_rate) > _UNLISTED).tolist()
+        ends += [(look, misses) for misses in listed if stops.next_look(look, misses) == look]
+    ends = [end for end, ways in zip(ends, Endings(stops, ends).log_ways, strict=True) if ways > -np.inf]
+    endings, edge = Endings(stops, ends), -special.ndtri(vote_rate)
+
+    def chances(shifts: Floats) -> Floats:
+        return endings.chances(special.ndtr(edge + shifts)[:, None])
+
+    usual, away = chances(np.linspace(-3, 3, 301)).sum(axis=0), np.r_[0, np.geomspace(_BLURS[first] / 30, 8, 100)]
+    best = []
+    for other, unfair in zip(OTHER_SCORES, (chances(away), chances(-away)), strict=True):
+        unlisted = other * (1 - unfair.sum(axis=1))
+        best.append(linprog(-usual, unfair, -unlisted, bounds=(_LEAST_SCORE, 1)).x)
+    # The programme holds only at the rates of its grid. Alpha leaves room for those between, and the proof decides.
+    for caution in (0, _ALPHA, 10 * _ALPHA, 100 * _ALPHA):
+        scores = (np.floor(1e4 * (np.array(best).T - caution) + 1e-6) / 1e4).clip(_LEAST_SCORE, 1).tolist()
+        listed_scores = [(*end, yes, no) for end, (yes, no) in zip(ends, scores, strict=True) if (yes, no) != OTHER_SCORES]
+        test = ScoredTest(first, stops, tuple(listed_scores))
+        if scores_are_fair(test, vote_rate=vote_rate, alpha=_ALPHA):
+            return test
+    raise RuntimeError(f"No fair scores were found for the vote rate {vote_rate}.")

@@ -1,0 +1,129 @@
+"""`verify` with the dataset and the model at hand."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from safetensors.torch import save_file
+
+import smoothcert
+from smoothcert.cli.main import main
+from smoothcert.results.accuracy import certification
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify import verify
+from smoothcert.schemas.preflight import SampleCheck
+from tests.support import halves, toys
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    save_file(halves.model().state_dict(), folder / "model.safetensors")
+    np.savez(folder / "data.npz", **dict(zip("xy", halves.by_class(200), strict=True)))
+    return folder / "model.safetensors", folder / "data.npz"
+
+
+@pytest.fixture(scope="module")
+def job(files):
+    return smoothcert.certify(*files, sigma=0.25, n=500, stopping="fixed", seed=0).saved()
+
+
+def forged(job, rows, **preflight):
+    """With a summary that follows from these rows."""
+    checked = job.result.preflight.model_copy(update=preflight)
+    figures = dict(certification(job.request, checked, rows)) | {"preflight": checked}
+    return SavedJob(format=1, result=job.result.model_copy(update=figures), rows=rows)
+
+
+def problems(job, *files):
+    return " ".join(verify(job, files).problems)
+
+
+def replayed(job, folder, *words):
+    job.write(folder / "job.json")
+    outcome = CliRunner().invoke(main, ["verify", *map(str, [folder / "job.json", *words]), "--json"])
+    return outcome.exit_code, json.loads(outcome.stdout) if outcome.stdout else outcome.output
+
+
+def test_deleted_rows_are_missed(job, files):
+    assert "There are 100 rows, but the request selects 200" in problems(forged(job, job.rows[:100]))
+    for sample in (None, SampleCheck(dataset_inputs=100, doubts=[])):
+        cut = forged(job, job.rows[:100], sample=sample)
+        assert cut.result.certified_accuracy[1].accuracy == 1
+        assert "The labels and the number of rows, which need the dataset." in verify(cut).not_checked
+        assert "the request selects 200" in problems(cut, files[1])
+
+
+def test_labels_are_held_against_the_dataset_in_any_format(job, files, tmp_path):
+    x, y = halves.by_class(200)
+    np.savez_compressed(other := tmp_path / "other.npz", y=y, x=x)
+    relabelled = forged(job, [row.model_copy(update={"label": row.candidate}) for row in job.rows])
+    assert problems(relabelled) == problems(job, *files) == problems(job, other) == ""
+    assert "label is 0, but the dataset has 1" in problems(relabelled, files[1])
+    assert "label is 0, but the dataset has 1" in problems(relabelled, other)
+    np.savez(other, x=x + 1, y=y)
+    assert "none of the files" in problems(job, other)
+    assert "other inputs than those recorded" in problems(forged(job, job.rows, fingerprint="0"), files[1])
+
+
+def test_classes_must_be_the_models(job):
+    sevens = [row.model_copy(update={"label": 7, "candidate": 7, "prediction": 7}) for row in job.rows[:100]]
+    assert "the model's classes are 0 to 1" in problems(forged(job, [*sevens, *job.rows[100:]]))
+
+
+def test_a_doubt_that_was_struck_out_comes_back(files):
+    job = smoothcert.certify(*files, sigma=0.25, n=100, select={"count": 50}).saved()
+    cleared = forged(job, job.rows, sample=SampleCheck(dataset_inputs=200, doubts=[]))
+    assert "records no doubt about its sample, but there is one" in problems(cleared, files[1])
+
+
+def test_a_random_selection_is_made_again(files):
+    job = smoothcert.certify(*files, sigma=0.25, n=100, select={"count": 50, "random": True}, seed=0).saved()
+    assert problems(job, *files) == ""
+    assert "stands where" in problems(forged(job, [job.rows[0], *job.rows[:-1]]))
+    assert "does not record" in problems(forged(job, job.rows, sample=None))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kind": "certify", "sigma": 0.25},
+        {"kind": "certify", "sigma": 0.25, "radii": [0.2], "noise": "laplace", "norm": "l1"},
+        {"kind": "predict", "sigma": 0.25},
+        {"kind": "sweep", "sigmas": [0.25, 0.5]},
+        {"kind": "smoothing_bound", "sigma": 0.25, "r_x": False},
+    ],
+    ids=str,
+)
+def test_a_replay_gives_every_rows_counts_again(files, fields, tmp_path):
+    job = toys.run(model=files[0], dataset=files[1], n=500, select={"step": 5}, **fields).saved()
+    code, answer = replayed(job, tmp_path, *files, "--replay", 1000, "--device", "cpu")
+    assert (code, answer["checked"][-1].startswith(f"The counts of {len(job.rows)} random rows")) == (0, True)
+    assert not any("counts are equal" in line for line in answer["not_checked"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "a card that draws other noise"])
+def test_a_replay_finds_counts_that_were_made_up(job, files, device, tmp_path):
+    job = job.model_copy(deep=True)
+    job.result.engine.__dict__["device"] = device
+    best = job.rows[0]
+    perfect = forged(
+        job,
+        [
+            best.model_copy(
+                update={"index": row.index} | dict.fromkeys(("label", "candidate", "prediction"), row.label)
+            )
+            for row in job.rows
+        ],
+    )
+    assert problems(perfect, *files) == ""
+    code, answer = replayed(perfect, tmp_path, *files, "--replay", 60)
+    assert (code, "but the model gives" in answer["problems"][0]) == (3, True)
+    code, answer = replayed(job, tmp_path, *files, "--replay", 60, "--device", "cpu")
+    assert (code, any("counts are equal" in line for line in answer["not_checked"])) == (0, device != "cpu")
+
+
+def test_a_replay_needs_every_file(job, files, tmp_path):
+    code, output = replayed(job, tmp_path, files[1], "--replay", 3)
+    assert (code, "model (model.safetensors)" in output) == (2, True)
