@@ -39,7 +39,16 @@ _WITHOUT_EFFECT = (logging.Logger, io.TextIOWrapper, type(threading.Lock()), typ
 _NOT_BEHAVIOUR = {"__init__", "__module__", "__doc__", "__dict__", "__weakref__", "__annotations__", "_abc_impl"}
 _NOT_BEHAVIOUR |= {"__slotnames__", "__firstlineno__", "__dataclass_fields__", "__orig_bases__", "__parameters__"}
 _HOOKS = [name for name, value in vars(nn.Module()).items() if "_hooks" in name and isinstance(value, dict)]
-_ONLY_DESCRIBE = ("module", "format", "named_by", "recipe", "admits", "class_names", "threshold_source")
+_ONLY_DESCRIBE = (
+    "module",
+    "format",
+    "named_by",
+    "recipe",
+    "admits",
+    "class_names",
+    "feature_names",
+    "threshold_source",
+)
 
 
 def content_hash(*values: object) -> str:

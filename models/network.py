@@ -88,6 +88,8 @@ class Network:
     """The order in which the user says that it takes colours."""
     graph_shape: Shape | None = None
     """The one shape that a graph takes, of which `input_shape` is the form with the channels first."""
+    feature_names: tuple[str, ...] | None = None
+    """The columns that it takes, in their order, if its file names them."""
     feed: Feed | None = None
     """How it gets one dataset's inputs, in the copy that a job runs."""
 

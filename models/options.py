@@ -9,7 +9,7 @@ from typing import get_args
 from smoothcert.errors import InputError
 from smoothcert.models import normalization
 from smoothcert.models.network import Normalization
-from smoothcert.vocabulary import Layout, Precision, Role
+from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision, Role
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,14 @@ class LoadOptions:
     """For a classifier with one score: class 1 is above this."""
     input_layout: Layout | None = None
     """The order in which it takes colours, where its shape does not show that."""
+    weights: str | None = None
+    """The key of the state dict to take, in a checkpoint that holds several."""
+    predicts: DenoiserOutput | None = None
+    """For a denoiser: whether it gives the clean image, or the noise to subtract."""
+    condition: Condition | None = None
+    """For a generator G(z, y): the class y, or "random"."""
+    conditions: int | None = None
+    """For such a generator: how many classes it has."""
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not (isinstance(self.threshold, Real) and math.isfinite(self.threshold)):

@@ -19,7 +19,7 @@ from smoothcert.jobs.kinds import kind_named
 from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, Preset, UploadOptions, overlaid
-from smoothcert.vocabulary import Layout, Precision
+from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision
 
 
 class LocalModelOptions(ModelOptions):
@@ -36,6 +36,8 @@ class LocalModelOptions(ModelOptions):
     """That class's arguments: an object of keywords, or a list."""
     input_shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=8)
     """One input as that class takes it, such as 3,32,32. Needed only where no dataset gives it."""
+    trust: bool | None = None
+    """Load a format that can run code, such as TorchScript or a pickle, on this machine. Only for files you trust."""
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -46,6 +48,11 @@ class ModelKeywords(TypedDict, total=False):
     precision: Precision
     threshold: float | None
     input_layout: Layout | None
+    weights: str | None
+    predicts: DenoiserOutput | None
+    condition: Condition | None
+    conditions: int | None
+    trust: bool | None
     model_class: str | Callable[..., Any] | None
     model_args: Mapping[str, Any] | Sequence[Any] | None
     input_shape: Sequence[int] | None
@@ -61,6 +68,7 @@ class DataKeywords(TypedDict, total=False):
     ignore: Sequence[str] | None
     decimal: Literal["point", "comma"] | None
     divide_by: float | None
+    first_label: int | None
 
 
 class ModelReading(ModelKeywords, total=False):

@@ -17,9 +17,9 @@ from smoothcert.jobs.predict.schema import PredictResult, PredictRow
 from smoothcert.models.network import Network
 from smoothcert.models.user_class import UserModel
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import NoiseName, Select
+from smoothcert.schemas.base import FeatureScale, NoiseName, Select
 from smoothcert.schemas.uploads import Preset
-from smoothcert.vocabulary import Layout, Norm, Precision
+from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Norm, Precision
 
 Model = nn.Module | Network | UserModel | str | PathLike[str]
 
@@ -39,6 +39,7 @@ def certify(
     select: Select | Mapping[str, int | None] | None = None,
     denoiser: Model | None = None,
     value_range: Sequence[float] | None = None,
+    feature_scale: FeatureScale | None = None,
     norm: Norm = "l2",
     stopping: Literal["adaptive", "fixed"] = "adaptive",
     tolerance: float | None = None,
@@ -55,6 +56,11 @@ def certify(
     precision: Precision = "float32",
     threshold: float | None = None,
     input_layout: Layout | None = None,
+    weights: str | None = None,
+    predicts: DenoiserOutput | None = None,
+    condition: Condition | None = None,
+    conditions: int | None = None,
+    trust: bool | None = None,
     model_class: str | Callable[..., Any] | None = None,
     model_args: Mapping[str, Any] | Sequence[Any] | None = None,
     input_shape: Sequence[int] | None = None,
@@ -67,6 +73,7 @@ def certify(
     ignore: Sequence[str] | None = None,
     decimal: Literal["point", "comma"] | None = None,
     divide_by: float | None = None,
+    first_label: int | None = None,
     device: str | torch.device | None = None,
     progress: ProgressCallback | None = None,
     **unknown: Never,
@@ -89,6 +96,7 @@ def certify(
         select: Which inputs to take, such as `{"step": 20}` or `{"random": True, "count": 500}`.
         denoiser: A model that runs between the noise and the classifier.
         value_range: The range of the images, if it is not [0, 1].
+        feature_scale: What σ is multiplied by for each feature or channel, or "std". 0 freezes a feature.
         norm: The norm that radii are in.
         stopping, tolerance: `fixed` takes exactly `n` draws. Else, without `radii`, an input stops when more draws
             would add under the share `tolerance` to its radius.
@@ -132,6 +140,7 @@ def predict(
     select: Select | Mapping[str, int | None] | None = None,
     denoiser: Model | None = None,
     value_range: Sequence[float] | None = None,
+    feature_scale: FeatureScale | None = None,
     generator: Model | None = None,
     seed: int | None = None,
     dry_run: bool = False,
@@ -145,6 +154,11 @@ def predict(
     precision: Precision = "float32",
     threshold: float | None = None,
     input_layout: Layout | None = None,
+    weights: str | None = None,
+    predicts: DenoiserOutput | None = None,
+    condition: Condition | None = None,
+    conditions: int | None = None,
+    trust: bool | None = None,
     model_class: str | Callable[..., Any] | None = None,
     model_args: Mapping[str, Any] | Sequence[Any] | None = None,
     input_shape: Sequence[int] | None = None,
@@ -158,6 +172,7 @@ def predict(
     ignore: Sequence[str] | None = None,
     decimal: Literal["point", "comma"] | None = None,
     divide_by: float | None = None,
+    first_label: int | None = None,
     device: str | torch.device | None = None,
     progress: ProgressCallback | None = None,
     **unknown: Never,
@@ -199,6 +214,7 @@ def gate(
     select: Select | Mapping[str, int | None] | None = None,
     denoiser: Model | None = None,
     value_range: Sequence[float] | None = None,
+    feature_scale: FeatureScale | None = None,
     norm: Norm = "l2",
     seed: int | None = None,
     dry_run: bool = False,

@@ -158,7 +158,7 @@ class FieldOption(click.Option):
         declared = schema.model_fields[field]
         if (annotation := _bare(declared.annotation)) is bool:
             flags = f"{flag_for(name)}/{flag_for('no_' + name)}" if declared.default else flag_for(name)
-            super().__init__([flags, name], is_flag=True, default=None)
+            super().__init__([*map(flag_for, aliases), flags, name], is_flag=True, default=None)
             return
         kind = (
             InputsOption()

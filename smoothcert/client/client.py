@@ -25,7 +25,7 @@ from smoothcert.schemas.generator_query import GeneratorLimits, GeneratorQuery
 from smoothcert.schemas.operations import Readiness, WorkerInfo
 from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
 from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, Preset
-from smoothcert.vocabulary import Layout, Precision, Role
+from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision, Role
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -80,6 +80,11 @@ class Client(JobMethods):
         precision: Precision = "float32",
         threshold: float | None = None,
         input_layout: Layout | None = None,
+        weights: str | None = None,
+        predicts: DenoiserOutput | None = None,
+        condition: Condition | None = None,
+        conditions: int | None = None,
+        trust: bool | None = None,
         model_class: str | Callable[..., Any] | None = None,
         model_args: Mapping[str, Any] | Sequence[Any] | None = None,
         input_shape: Sequence[int] | None = None,
@@ -121,6 +126,7 @@ class Client(JobMethods):
         ignore: Sequence[str] | None = None,
         decimal: Literal["point", "comma"] | None = None,
         divide_by: float | None = None,
+        first_label: int | None = None,
         **unknown: Never,
     ) -> DatasetUpload:
         """Send a file, a folder, or the inputs `x` with the labels `y`. The keywords say what the data does not."""

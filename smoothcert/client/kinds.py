@@ -17,7 +17,7 @@ from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundResult, Smoothi
 from smoothcert.jobs.status import Job
 from smoothcert.jobs.sweep.schema import SweepResult, SweepRow
 from smoothcert.jobs.train.schema import TrainNormalizer, TrainPreset, TrainResult, TrainRow
-from smoothcert.schemas.base import NoiseName, Select
+from smoothcert.schemas.base import FeatureScale, NoiseName, Select
 from smoothcert.schemas.uploads import Preset
 from smoothcert.vocabulary import Norm
 
@@ -72,6 +72,7 @@ class JobMethods(ABC):
         stopping: Literal["adaptive", "fixed"] = "adaptive",
         tolerance: float | None = None,
         confidence: float = 0.95,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -106,6 +107,7 @@ class JobMethods(ABC):
         denoiser: Any = None,
         value_range: Sequence[float] | None = None,
         norm: Norm = "l2",
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -138,6 +140,7 @@ class JobMethods(ABC):
         value_range: Sequence[float] | None = None,
         inputs: Sequence[Sequence[Any]] | None = None,
         generator: Any = None,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -174,6 +177,7 @@ class JobMethods(ABC):
         r_x: bool = True,
         r_x_draws: int = 400,
         r_x_reach: float = 64,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -206,6 +210,7 @@ class JobMethods(ABC):
         stopping: Literal["adaptive", "fixed"] = "adaptive",
         tolerance: float | None = None,
         confidence: float = 0.95,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -294,6 +299,7 @@ class JobMethods(ABC):
         project: bool = False,
         confidence: float = 0.95,
         pictures: int = 16,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         name: str | None = None,
@@ -336,6 +342,7 @@ class JobMethods(ABC):
         select: Select | Mapping[str, int | None] | None = None,
         holdout: int | None = None,
         validation: Any = None,
+        feature_scale: FeatureScale | None = None,
         seed: int | None = None,
         dry_run: bool = False,
         model_architecture: str | None = None,

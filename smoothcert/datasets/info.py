@@ -41,6 +41,8 @@ class DatasetFacts:
     """Whether the user chose `divided_by`."""
     resize: str | None = None
     """How image files were brought to a model's size, in a dataset that was fitted to one."""
+    columns: tuple[str, ...] | None = None
+    """The name of each feature, where a table gives them."""
 
     @property
     def shape_recorded(self) -> bool:

@@ -31,6 +31,8 @@ class DataOptions:
     """A CSV's decimal mark, if its numbers do not show it."""
     divide_by: float | None = None
     """What to divide the inputs by: 255 for pixels from 0 to 255, or 1 for values in their own units."""
+    first_label: int | None = None
+    """The label that stands for the model's first output: 1 for labels that count from 1."""
 
     @classmethod
     def of(cls, stated: Mapping[str, Any]) -> Self:

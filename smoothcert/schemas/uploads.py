@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from smoothcert.schemas.base import Record, Request
 from smoothcert.schemas.figures import About
 from smoothcert.schemas.problems import Problem
-from smoothcert.vocabulary import Layout, Precision, Role
+from smoothcert.vocabulary import DenoiserOutput, Layout, Precision, Role
 
 UploadStatus = Literal["pending", "ready", "invalid"]
 Label = Annotated[str, Field(min_length=1, max_length=256)]
@@ -45,6 +45,14 @@ class ModelOptions(UploadOptions):
     """For a classifier with one score: class 1 is above this. 0 for a logit, 0.5 for a probability."""
     input_layout: Layout | None = None
     """The order in which the model takes colours, where its shape does not show that, as for a flat input."""
+    weights: Label | None = None
+    """The key of the state dict to take, in a checkpoint that holds several, such as model_ema."""
+    predicts: DenoiserOutput | None = None
+    """For a denoiser: whether it gives the clean image, as by default, or the noise to subtract."""
+    condition: Annotated[int, Field(ge=0, le=10**6)] | Literal["random"] | None = None
+    """For a generator G(z, y): the class y, or `random` to draw one with each latent."""
+    conditions: int | None = Field(default=None, ge=1, le=10**6)
+    """For such a generator: how many classes it has, if its file does not show that."""
 
     @model_validator(mode="after")
     def _one_normaliser(self) -> Self:
@@ -76,6 +84,8 @@ class DatasetOptions(UploadOptions):
     """A CSV's decimal mark, if its numbers do not show it."""
     divide_by: float | None = Field(default=None, gt=0)
     """What to divide an array or a table by: 255 for pixels from 0 to 255, or 1 for values in their own units."""
+    first_label: int | None = Field(default=None, ge=0, le=1)
+    """The label that stands for the model's first output: 1 for labels that count from 1."""
 
 
 class NormalizationInfo(Record):

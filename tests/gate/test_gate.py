@@ -47,11 +47,11 @@ def test_radius_zero_is_always_decided_and_wrong_classes_do_not_count():
     assert 75 <= ask(saved(radii=(0.5,)), 0).certified <= np.sum(DISTANCES > 0)
 
 
-def test_other_kinds_and_missing_rows_are_refused():
+def test_other_kinds_and_missing_rows_do_not_pass():
     with pytest.raises(InputError, match="predict job holds no certificates"):
         ask(saved("predict"))
-    with pytest.raises(InputError, match="has 50 rows"):
-        ask(saved().model_copy(update={"rows": saved().rows[50:]}))
+    answer = ask(saved().model_copy(update={"rows": saved().rows[50:]}))
+    assert (answer.verdict, "changed or damaged" in answer.reason) == ("inconclusive", True)
 
 
 def test_pairing_finds_a_gain_that_separate_intervals_would_miss():

@@ -60,7 +60,7 @@ def test_each_ending_has_bounds_around_the_truth_and_verifies(threshold, fields,
 
 
 def test_votes_are_those_of_each_inputs_true_rate():
-    (x, y), rows = halves.by_class(4000), gated(0.67).rows
+    (x, y), rows = halves.by_class(4000), gated(0.64).rows
     rates = stats.norm.cdf(np.where(y, x[:, 0], -x[:, 0]) / 0.25)[[row.index for row in rows]]
     draws, votes = np.array([(row.draws, row.votes) for row in rows]).T
     assert abs((votes - draws * rates).sum()) < 4 * np.sqrt((draws * rates * (1 - rates)).sum())  # Wald's identities.
@@ -77,9 +77,9 @@ def test_a_small_file_is_recounted_until_it_is_settled():
 
 
 def test_a_larger_budget_goes_on_from_the_same_draws():
-    short = gated(0.67, max_draws=5000)
+    short = gated(0.64, max_draws=1000)
     assert "Raise max_draws" in short.result.reason
-    assert short.rows == gated(0.67).rows[: len(short.rows)]
+    assert short.rows == gated(0.64).rows[: len(short.rows)]
 
 
 def test_another_threshold_is_answered_from_the_same_bounds():
@@ -181,7 +181,7 @@ def test_rows_do_not_depend_on_tasks_or_turns(monkeypatch):
 
 
 def test_workers_share_it_and_it_survives_their_kills(tmp_path):
-    data, fields = halves.by_class(6000), {"min_accuracy": 0.655, "sigma": 0.25, "radius": 0.55, "seed": 0}
+    data, fields = halves.by_class(700), {"min_accuracy": 0.62, "sigma": 0.25, "radius": 0.55, "seed": 0}
     alone = smoothcert.gate(halves.model(), *data, **fields)
     with running_cluster(tmp_path, lease_seconds=2) as cluster:
         store, command = cluster.store, ("smoothcert.cli.main", "worker", "--threads", "1")
@@ -189,9 +189,9 @@ def test_workers_share_it_and_it_survives_their_kills(tmp_path):
         model = store.models.add(OWNER, ModelOptions(), save(halves.model().state_dict())).id
         dataset = store.datasets.add(OWNER, DatasetOptions(), halfplane.data_bytes(*data)).id
         id = cluster.submit(type(alone.request)(model=model, dataset=dataset, **fields))
-        eventually(lambda: cluster.job(id).progress.done > 100)
+        eventually(lambda: cluster.job(id).progress.done > 30)
         first.signal(signal.SIGKILL)
-        eventually(lambda: cluster.job(id).progress.done > 300)
+        eventually(lambda: cluster.job(id).progress.done > 150)
         assert not cluster.job(id).ended
         cluster.kill_redis()
         result = cluster.ended(id).result

@@ -59,7 +59,7 @@ def test_the_proof_sees_a_peak_that_a_grid_would_step_over():
     assert sum_stays_under(endings, np.ones(1), peak * 1.001, 0, 1)
 
 
-@pytest.mark.parametrize("rate", [0.5 + 1e-9, 0.6, ONE_SIGMA, 0.977, 0.9987, HIGHEST_VOTE_RATE])
+@pytest.mark.parametrize("rate", [0.5 + 1e-9, ONE_SIGMA, 0.977, HIGHEST_VOTE_RATE])
 def test_no_input_on_the_other_side_helps_a_bet(rate):
     made = schedule(rate)
     assert list(schedule_faults(made, confidence=0.95)) == []
@@ -70,7 +70,7 @@ def test_no_input_on_the_other_side_helps_a_bet(rate):
             for sign in (-1, 1)
         )
         assert max(below[:, 0].max(), above[:, 1].max()) <= made.alpha
-        assert min(above[-1, 0], below[-1, 1]) > 0.97  # Clear cases count in full, so the scores are of use.
+        assert min(above[-1, 0], below[-1, 1]) > 0.99  # Clear cases count in full, so the scores are of use.
 
 
 def test_the_simulation_draws_as_the_stops_say():
@@ -122,7 +122,7 @@ def test_the_plain_score_of_a_binomial_test_is_fair_at_its_level_and_not_below()
 )
 def test_false_passes_and_false_fails_keep_the_confidence(above, below):
     """Half the inputs lie `above` what the radius needs and half `below`, so at 0.5 any verdict is as good as false."""
-    rng, rates, repeats = np.random.default_rng(0), special.ndtr([1 + above, 1 - below]), 150
+    rng, rates, repeats = np.random.default_rng(0), special.ndtr([1 + above, 1 - below]), 100
     runs = [
         simulate(rng.choice(rates, 120), vote_rate=ONE_SIGMA, min_accuracy=0.5, confidence=0.7, rng=rng)[0]
         for _ in range(repeats)

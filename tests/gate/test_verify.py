@@ -121,7 +121,7 @@ def test_files_are_matched_by_their_hashes(tmp_path):
     torch.save(linear().state_dict(), model)
     np.savez(data, **dict(zip("xy", inputs(), strict=True)))
     job = smoothcert.certify(model, data, sigma=0.5, n=100).saved()
-    assert len(verify(job).not_checked) == 2
+    assert len(verify(job).not_checked) == 3
     both = verify(job, [data, model])
     assert (both.verified, both.not_checked) == (True, [])
     torch.save(linear(0.1).state_dict(), model)

@@ -20,15 +20,30 @@ MOST_INPUTS = 100_000
 
 _ALPHA, _LEAST_SCORE = 0.001, -0.5
 _STAKES = (0.03, 0.06, 0.11, 0.21, 0.41, 0.8)
-_BLURS = {0: 0.27, 150: 0.19, 400: 0.13, 1000: 0.09, 2500: 0.065, 10_000: 0.04}
-"""From which input on a test has which blur: the standard error of Φ⁻¹(vote rate) after its last look.
 
-A blurred test is cheap, but scores inputs near the threshold low on both sides. That matters only in a close case.
-"""
+
+class _Effort(NamedTuple):
+    """A small effort is cheap, but scores inputs near the threshold low on both sides. Only a close case minds that."""
+
+    blur: float
+    """The standard error of Φ⁻¹(vote rate) after a test's last look."""
+    clear: float
+    """The standard errors, on either side, at which it stops sooner."""
+
+
+_EFFORTS = {
+    0: _Effort(0.27, 1.9),
+    150: _Effort(0.19, 1.9),
+    400: _Effort(0.13, 2.0),
+    1000: _Effort(0.09, 2.1),
+    2500: _Effort(0.065, 2.3),
+    10_000: _Effort(0.04, 2.6),
+}
+"""By the first input that gets each. They were tuned on the vote rates of `benchmarks.gate`."""
 _RECOUNT_BLUR = 0.0025
 _LOOK_RATIO = 1.4
-_CLEARLY_ROBUST, _CLEARLY_NOT, _UNLISTED = 2.2, -2.4, -4.5
-"""In standard errors."""
+_UNLISTED = -4.5
+"""In standard errors: below this, a stop gets `OTHER_SCORES`."""
 _FIRST_ROUND, _ROUND_GROWTH = 16, 0.1
 
 
@@ -52,7 +67,7 @@ def make_schedule(*, vote_rate: float, inputs: int, confidence: float, tested: i
         least_score=_LEAST_SCORE,
         stakes=_STAKES,
         bet_risk=(1 - confidence) * (1 - recount_share),
-        tests=tuple(_scored_test(vote_rate, first) for first in _BLURS if first < max(tested, 1)),
+        tests=tuple(_scored_test(vote_rate, first) for first in _EFFORTS if first < max(tested, 1)),
         recount_looks=tuple(2**power for power in range(3, round(math.log2(last)) + 1)),
         recount_risk=(1 - confidence) * recount_share,
     )
@@ -70,8 +85,8 @@ def next_round(evidence: Evidence, *, min_accuracy: float, budget: int) -> Round
     if tested and evidence.verdict(min_accuracy) != "inconclusive":
         return "settled"
     if tested < schedule.inputs:
-        stops = _stops(schedule.vote_rate, max(first for first in _BLURS if first <= tested))
-        end = min(place for place in (*_BLURS, schedule.inputs) if place > tested)
+        stops = _stops(schedule.vote_rate, max(first for first in _EFFORTS if first <= tested))
+        end = min(place for place in (*_EFFORTS, schedule.inputs) if place > tested)
         size = min(max(round(_ROUND_GROWTH * tested), _FIRST_ROUND), end - tested, left // stops.looks[-1])
         return Round(stops, [Visit(place, 0, 0) for place in range(tested, tested + size)]) if size else "draws"
 
@@ -114,12 +129,12 @@ def _leads(draws: int, vote_rate: float) -> Floats:
 
 @lru_cache(maxsize=256)
 def _stops(vote_rate: float, first: int) -> Stops:
-    last = _draws_for(vote_rate, _BLURS[first])
+    last = _draws_for(vote_rate, _EFFORTS[first].blur)
     count = math.ceil(math.log(last / 2, _LOOK_RATIO))
     looks, going_on = [], []
     for look in np.unique(np.geomspace(2, last, count + 1).round().astype(int))[:-1].tolist():
         leads = _leads(look, vote_rate)
-        unclear = np.flatnonzero((leads >= _CLEARLY_NOT) & (leads <= _CLEARLY_ROBUST))
+        unclear = np.flatnonzero(np.abs(leads) <= _EFFORTS[first].clear)
         if len(unclear) <= look:  # Else nothing could stop here.
             looks.append(look)
             going_on.append((int(unclear[0]), int(unclear[-1])))
@@ -141,7 +156,10 @@ def _scored_test(vote_rate: float, first: int) -> ScoredTest:
     def chances(shifts: Floats) -> Floats:
         return endings.chances(special.ndtr(edge + shifts)[:, None])
 
-    usual, away = chances(np.linspace(-3, 3, 301)).sum(axis=0), np.r_[0, np.geomspace(_BLURS[first] / 30, 8, 100)]
+    usual, away = (
+        chances(np.linspace(-3, 3, 301)).sum(axis=0),
+        np.r_[0, np.geomspace(_EFFORTS[first].blur / 30, 8, 100)],
+    )
     best = []
     for other, unfair in zip(OTHER_SCORES, (chances(away), chances(-away)), strict=True):
         unlisted = other * (1 - unfair.sum(axis=1))
@@ -149,7 +167,9 @@ def _scored_test(vote_rate: float, first: int) -> ScoredTest:
     # The programme holds only at the rates of its grid. Alpha leaves room for those between, and the proof decides.
     for caution in (0, _ALPHA, 10 * _ALPHA, 100 * _ALPHA):
         scores = (np.floor(1e4 * (np.array(best).T - caution) + 1e-6) / 1e4).clip(_LEAST_SCORE, 1).tolist()
-        listed_scores = [(*end, yes, no) for end, (yes, no) in zip(ends, scores, strict=True) if (yes, no) != OTHER_SCORES]
+        listed_scores = [
+            (*end, yes, no) for end, (yes, no) in zip(ends, scores, strict=True) if (yes, no) != OTHER_SCORES
+        ]
         test = ScoredTest(first, stops, tuple(listed_scores))
         if scores_are_fair(test, vote_rate=vote_rate, alpha=_ALPHA):
             return test
