@@ -14,7 +14,10 @@ from smoothcert.errors import InputError
 
 def from_arrays(x: object, y: object = None, options: DataOptions | None = None) -> Dataset:
     """A copy of inputs `x` and labels `y`: NumPy arrays, torch tensors or nested lists, in any usual layout."""
-    samples = RawSamples("arrays", in_memory(to_numpy(x, "inputs")), None if y is None else to_numpy(y, "labels"))
+    labels_given = None if y is None else to_numpy(y, "labels")
+    names = tuple(getattr(x, "columns", ()))
+    columns = names if names and all(isinstance(name, str) for name in names) else None
+    samples = RawSamples("arrays", in_memory(to_numpy(x, "inputs")), labels_given, columns=columns)
     blocks: list[NDArray[Any]] = []
     info, labels = settle(samples, options or DataOptions(), blocks.append)
     rows = np.concatenate(blocks)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.classes import match_classes
+from smoothcert.datasets.entry import some
 from smoothcert.datasets.info import DatasetFacts
 from smoothcert.datasets.layout import as_inputs
 from smoothcert.datasets.resizing import resized
@@ -96,6 +97,29 @@ class Dataset:
         span = min(0.0, info.value_range[0]), max(1.0, info.value_range[1])
         info = replace(info, shape=(wanted, *resize.size), value_range=span, notes=(*info.notes, *notes), resize=steps)
         return Dataset(info, self.labels, read)
+
+    def with_columns(self, names: Sequence[str]) -> "Dataset":
+        """With just these features of a table, in this order. The fingerprint stays that of the file."""
+        present, names = self.info.columns or (), tuple(names)
+        if names == present:
+            return self
+        places = {name: place for place, name in enumerate(present)}
+        if missing := [name for name in names if name not in places]:
+            unused = [name for name in present if name not in set(names)]
+            raise InputError(
+                f"The model takes the features {some(missing)}, and the table has no such columns of features. "
+                + (f"It has {some(unused)}, which the model does not take. " if unused else "")
+                + "Head each column with the model's name for it.",
+                field="dataset",
+            )
+        order = [places[name] for name in names]
+        left_out = sorted(set(range(len(present))) - set(order))
+        note = "The columns were matched to the model's features by name." + (
+            f" It does not take {some(present[place] for place in left_out)}." if left_out else ""
+        )
+        shape, notes = (len(names),), (*self.info.notes, note)
+        info = replace(self.info, columns=names, shape=shape, given_shape=shape, notes=notes)
+        return Dataset(info, self.labels, lambda indices: np.asarray(self.read_rows(indices)).take(order, axis=1))
 
     def for_classes(self, outputs: int, names: Sequence[str] | None = None) -> "Dataset":
         """With each label as the position of its class among a model's `outputs`, which may have `names`.

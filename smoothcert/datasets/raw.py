@@ -42,6 +42,8 @@ class RawSamples:
     notes: tuple[str, ...] = ()
     where: Callable[[int], str] = "row {}".format
     """A row's place in the user's file, for a message."""
+    columns: tuple[str, ...] | None = None
+    """The name of each feature, where a table gives them."""
 
 
 def rows_per_block(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

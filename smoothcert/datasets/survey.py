@@ -103,5 +103,6 @@ def settle(
         single=rows.single,
         divided_by=rows.divided_by,
         units_stated=options.divide_by is not None,
+        columns=samples.columns if len(rows.given_shape) == 1 else None,
     )
     return info, labels

@@ -33,6 +33,12 @@ class Columns:
     known: frozenset[int]
     """The features, the label and what is ignored."""
 
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """Of the features, if each has one. The 0, 1, 2 that pandas writes are none."""
+        names = tuple(self.header.cell(column) for column in self.features) if self.header else ("",)
+        return names if all(names) and not all(map(str.isdecimal, names)) else None
+
     def title(self, column: int) -> str:
         name = self.header and self.header.cell(column)
         return repr(name[:80]) if name else str(column + 1)

@@ -53,6 +53,7 @@ def read_table(entry: Entry, options: DataOptions, limits: Limits) -> RawSamples
         None if columns.label is None else np.array(reading.labels, object),
         notes=tuple(notes),
         where=lambda row: sheet.place(Line(reading.line_numbers[row], [])),
+        columns=columns.names,
     )
 
 
