@@ -1,6 +1,7 @@
 """The exceptions that every layer shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,3 +52,12 @@ class NotFoundError(SmoothcertError, LookupError):
 
 class ConflictError(SmoothcertError):
     """The request is well formed, but the thing it names is in the wrong state for it."""
+
+
+@contextmanager
+def needing_extra(what: str, extra: str) -> Iterator[None]:
+    """Around the import of a library that one of the extras installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{what} needs {error.name}. In smoothcert's checkout: pip install '.[{extra}]'") from error

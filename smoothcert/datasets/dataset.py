@@ -24,6 +24,10 @@ class Dataset:
     labels: NDArray[np.int64] | None
     read_rows: ReadRows
     """Rows as they are stored: images channels last, and bytes where they are 8-bit."""
+    sample: NDArray[np.int64] | None = None
+    """Of a source that was read only in part: rows taken at random, which were read beside those that the job needs."""
+    all_labels_known: bool = True
+    """False if `labels` is true only of the rows that were read."""
 
     def __len__(self) -> int:
         return self.info.count
@@ -42,6 +46,11 @@ class Dataset:
     def value_range(self) -> tuple[float, float]:
         """The least and greatest value that `take` can give."""
         return self.info.value_range
+
+    @property
+    def checkable(self) -> NDArray[np.int64]:
+        """The rows from which a check of the set-up may choose. They are a fair sample, and their labels are known."""
+        return np.arange(len(self)) if self.sample is None else self.sample
 
     def take(self, indices: Sequence[int]) -> NDArray[np.float32]:
         """These inputs, as (len(indices), *shape), reading no others. 8-bit images come in [0, 1]."""
@@ -96,7 +105,7 @@ class Dataset:
 
         span = min(0.0, info.value_range[0]), max(1.0, info.value_range[1])
         info = replace(info, shape=(wanted, *resize.size), value_range=span, notes=(*info.notes, *notes), resize=steps)
-        return Dataset(info, self.labels, read)
+        return replace(self, info=info, read_rows=read)
 
     def with_columns(self, names: Sequence[str]) -> "Dataset":
         """With just these features of a table, in this order. The fingerprint stays that of the file."""
@@ -119,7 +128,7 @@ class Dataset:
         )
         shape, notes = (len(names),), (*self.info.notes, note)
         info = replace(self.info, columns=names, shape=shape, given_shape=shape, notes=notes)
-        return Dataset(info, self.labels, lambda indices: np.asarray(self.read_rows(indices)).take(order, axis=1))
+        return replace(self, info=info, read_rows=lambda rows: np.asarray(self.read_rows(rows)).take(order, axis=1))
 
     def for_classes(self, outputs: int, names: Sequence[str] | None = None) -> "Dataset":
         """With each label as the position of its class among a model's `outputs`, which may have `names`.
