@@ -10,6 +10,7 @@ ALLOWED_SKIPS = (
     "is other people's data",
     "dataset-fashion-mnist is not installed",
     "The hub cannot be reached",
+    "timm is not installed",
 )
 
 

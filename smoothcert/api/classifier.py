@@ -21,12 +21,20 @@ from smoothcert.jobs.predict.certified import certified_preflight
 from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, PredictRow
 from smoothcert.limits import Limits
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import NoiseName
+from smoothcert.schemas.base import FeatureScale, NoiseName
 from smoothcert.schemas.faults import parse
+from smoothcert.schemas.preflight import Preflight
 from smoothcert.vocabulary import Norm
 
 ABSTAIN = -1
-_SHARED = {"model", "denoiser", "sigma", "noise", "exponent", "value_range"}
+_SHARED = {"model", "denoiser", "sigma", "noise", "exponent", "value_range", "feature_scale"}
+
+
+def _as_numbers(stated: Any, certified: Preflight, *, by_name: bool) -> Any:
+    """A `feature_scale` that gives a certification's scales again, on any other inputs."""
+    if (scales := certified.scales) is None or (stated != "std" and len(certified.shape) > 1):
+        return stated
+    return dict(zip(scales.names, scales.values, strict=True)) if by_name and scales.names else scales.values
 
 
 class SmoothedClassifier(nn.Module):
@@ -38,7 +46,7 @@ class SmoothedClassifier(nn.Module):
         model: An `nn.Module`, a model's file or a `Network`.
         job: A certification or a gate, as its outcome or its saved file. σ, the noise and the model's options are
             taken from it, and a model or a denoiser that it did not certify is refused.
-        sigma, noise, exponent, denoiser, value_range, device: As for `certify`.
+        sigma, noise, exponent, denoiser, value_range, feature_scale, device: As for `certify`.
         options: What the model's file does not say, as for `certify`.
 
     >>> smoothed = SmoothedClassifier(nn.Identity(), sigma=1.0)
@@ -58,6 +66,7 @@ class SmoothedClassifier(nn.Module):
         exponent: float | None = None,
         denoiser: Model | None = None,
         value_range: Sequence[float] | None = None,
+        feature_scale: FeatureScale | None = None,
         device: str | torch.device | None = None,
         **options: Unpack[ModelReading],
     ) -> None:
@@ -67,13 +76,15 @@ class SmoothedClassifier(nn.Module):
         request, files, read_as = following(drafted.request, *drafted_files(drafted))
         request.check()
         assert isinstance(request, PredictRequest)
+        scales = request.feature_scale
         with opened(request, files, read_as, Limits()) as resources:
             if request.job:
                 certified = certified_preflight(request, Context(resources))
                 settled = as_certified(resources.model("model"), certified)
                 resources = replace(resources, things={**resources.things, "model": settled})
+                scales = _as_numbers(request.feature_scale, certified, by_name=bool(settled.feature_names))
         self._resources, self._device, self._job = resources, device, request.job
-        self._fields = request.model_dump(include=_SHARED)
+        self._fields = request.model_dump(include=_SHARED) | {"feature_scale": scales}
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Each input's class by `predict`, or -1 where it abstains."""

@@ -79,8 +79,8 @@ def run(
 
     Args:
         request: The job's fields, as HTTP takes them, with ids of your own choice for its files.
-        files: What each id stands for. A model is a path, an `nn.Module`, a `UserModel` or a `Network`, which stays
-            warm from one call to the next. A dataset is a path, `(x, y)` or a `Dataset`. An earlier job is its
+        files: What each id stands for. A model is whatever `certify` takes, a `UserModel`, a `TrustedModel`, or a
+            `Network`, which stays warm from one call to the next. A dataset is a path, `(x, y)` or a `Dataset`. An earlier job is its
             `Outcome` or its saved file.
         progress: Called every second or so, with the units done and their total.
         options: How to read each file, by its id: `LoadOptions` or `DataOptions`.
@@ -135,8 +135,8 @@ def repeat(
 
     Args:
         job: A saved result, or its file.
-        files: By the request's field, as `run` takes them. A saved job never names code to run: give a `UserModel`
-            where it had a `model_class`.
+        files: By the request's field, as `run` takes them. A saved job never names code to run, nor trusts a file:
+            give a `UserModel` where it had a `model_class`, and a `TrustedModel` where it had `trust`.
         progress, device, limits: As for `run`.
 
     Raises:

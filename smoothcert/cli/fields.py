@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 from smoothcert.cli.command import Command
-from smoothcert.schemas.base import Metadata
+from smoothcert.schemas.base import JobRequest
 from smoothcert.schemas.descriptions import description
 
 _NESTED = "__"
@@ -67,6 +67,15 @@ class InputsOption(JsonOption):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(value, param, ctx) if value.lstrip().startswith("[") else value
+
+
+class ScalesOption(JsonOption):
+    name = "std|number,...|json"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "std" or value.lstrip().startswith(("[", "{")):
+            return value if value == "std" else super().convert(value, param, ctx)
+        return Several(Number("number")).convert(value, param, ctx)
 
 
 class Pair(click.ParamType[tuple[str, str]]):
@@ -150,6 +159,14 @@ def _keyed(
     return by_key(pairs, parameter.opts[0]) or None
 
 
+_OWN_TYPES: dict[str, click.ParamType[Any]] = {
+    "inputs": InputsOption(),
+    "metadata": Pair(),
+    "feature_scale": ScalesOption(),
+}
+"""For the fields of a job whose type alone does not say how people write them."""
+
+
 class FieldOption(click.Option):
     """Its value is None unless the user gives one, so that the schema alone holds the defaults."""
 
@@ -160,13 +177,8 @@ class FieldOption(click.Option):
             flags = f"{flag_for(name)}/{flag_for('no_' + name)}" if declared.default else flag_for(name)
             super().__init__([*map(flag_for, aliases), flags, name], is_flag=True, default=None)
             return
-        kind = (
-            InputsOption()
-            if annotation == list[list[Any]]
-            else Pair()
-            if annotation == Metadata
-            else _type_of(annotation)
-        )
+        kind = _OWN_TYPES.get(field) if issubclass(schema, JobRequest) else None
+        kind = kind or _type_of(annotation)
         gather = _joined if isinstance(kind, Several) else _keyed if isinstance(kind, Pair) else None
         several: dict[str, Any] = {"multiple": True, "callback": gather} if gather else {}
         super().__init__(

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from smoothcert.cli.fields import Number, SchemaCommand
+from smoothcert.cli.fields import FieldOption, Number, SchemaCommand
 from smoothcert.cli.kinds import JobCall, job_options, request_parameters
 from smoothcert.cli.options import Output, load_job
 from smoothcert.cli.results import Outputs, deliver
@@ -29,7 +29,7 @@ def _parameters() -> list[click.Parameter]:
         click.Option([flag], type=Number("number"), multiple=True, help=text)
         for flag, text in zip(("--radius", "--min-accuracy"), texts, strict=True)
     ]
-    return [parameters[0], *requirement, *parameters[1:]]
+    return [parameters[0], *requirement, *parameters[1:], FieldOption(GateQuery, "scaled", "scaled")]
 
 
 @click.command("gate", SchemaCommand, params=_parameters())

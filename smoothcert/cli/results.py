@@ -30,6 +30,8 @@ _DETAILS = (
     "certification",
     "stopping",
     "schedule",
+    "scales",
+    "columns",
     "ended",
     "recipe",
     "predictions",

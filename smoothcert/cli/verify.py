@@ -45,7 +45,7 @@ def command(
     from smoothcert.results.verify import checks_of
 
     if not replay and (device or any(own_class.values())):
-        raise click.UsageError("Only --replay runs the model, so only it takes a device or a class.")
+        raise click.UsageError("Only --replay runs the model, so only it takes a device, a class or --trust.")
     job = load_job(result, service)
     checks = checks_of(job, files)
     if replay and not checks.problems:

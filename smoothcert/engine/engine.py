@@ -53,9 +53,15 @@ class VotingEngine:
         device: torch.device,
         precision: Precision = "float32",
         others: Sequence[torch.Tensor] = (),
+        scales: torch.Tensor | None = None,
     ) -> None:
         """Noisy copies of the input `x` serve to time the model, and with those of some `others` to check it."""
-        self.shape, self._x, self._others, self._streams = tuple(x.shape), x, others, Streams(noise, 0, device)
+        self.shape, self._x, self._others, self._streams = (
+            tuple(x.shape),
+            x,
+            others,
+            Streams(noise, 0, device, scales=scales),
+        )
         centres = to_rows(torch.stack([x, *others]).to(device))
         probe = torch.empty(probe_rows(x.numel()), x.numel(), device=device)
         for number, row in enumerate(probe):
@@ -67,14 +73,15 @@ class VotingEngine:
         self._forms: dict[int | None, Form] = {}
 
     def at(self, precision: Precision) -> "VotingEngine":
-        return VotingEngine(self._function, self._x, self._streams.noise, self.model.device, precision, self._others)
+        noise, scales = self._streams.noise, self._streams.scales
+        return VotingEngine(self._function, self._x, noise, self.model.device, precision, self._others, scales)
 
-    def narrows(self, noise: Noise) -> bool:
+    def narrows(self, noise: Noise, scales: torch.Tensor | None = None) -> bool:
         """Whether this noise is drawn only in the directions that the model can see."""
-        return self._subspace is not None and isinstance(noise, Gaussian)
+        return self._subspace is not None and isinstance(noise, Gaussian) and scales is None
 
-    def measure(self, noise: Noise | None = None) -> EnginePlan:
-        streams = Streams(noise or self._streams.noise, 0, self.model.device)
+    def measure(self, noise: Noise | None = None, scales: torch.Tensor | None = None) -> EnginePlan:
+        streams = Streams(noise, 0, self.model.device, scales=scales) if noise else self._streams
         batch, rate = best_batch(self._voter(self.model.form(), streams, 1), self._x)
         return EnginePlan(batch, rate, thread_count(self.model.device))
 
@@ -104,7 +111,7 @@ class VotingEngine:
         return replace(self._voter(self.form(plan), streams, plan.batch), audit=self.model.audit)
 
     def _voter(self, form: Form, streams: Streams, batch: int) -> Voter:
-        subspace = self._subspace if self.narrows(streams.noise) else None
+        subspace = self._subspace if self.narrows(streams.noise, streams.scales) else None
         return Voter(
             form.forward, self.shape, self.model.classes, streams, min(batch, self._fits), subspace, self._shrunk
         )

@@ -92,7 +92,7 @@ class NoisyModel:
         device = self.streams.device
         centres = inputs = to_rows(torch.stack([span.x for span in spans]).to(device, torch.float32))
         classify, shape, streams = self.classify, self.shape, self.streams
-        subspace = self.subspace if isinstance(streams.noise, Gaussian) else None
+        subspace = self.subspace if isinstance(streams.noise, Gaussian) and streams.scales is None else None
         if subspace is not None:
             centres, classify, shape = subspace.coordinates(inputs), subspace.classify, (subspace.basis.shape[1],)
             streams = replace(streams, noise=Gaussian(streams.noise.sigma, shape[0]))

@@ -1,7 +1,10 @@
 """Seeded noise: draw number i of an input is the same however the job is split or batched."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,6 +50,8 @@ class Streams:
     device: torch.device
     step: float = 0
     """Of the grid that noisy inputs are rounded to. By default that of `noise`, and it stays if `noise` is replaced."""
+    scales: torch.Tensor | None = None
+    """For each value of a flat input, in float64: what its noise is multiplied by. `noise` is for those above 0."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "step", self.step or grid_step(self.noise))
@@ -62,14 +67,54 @@ class Streams:
 
         Nothing is clipped. What is written depends on x + noise through its cell alone, and so says no more about x.
         """
-        # The noise meets only x's offset from the grid, which is exact, so a large x costs the sum no digits.
-        cells = x.double() / self.step
-        offset = cells - cells.round()
-        nearest = cells.round_().mul_(self.step).add_(0.0)  # Adding 0 turns -0 into 0, whose sign a model could read.
-        block, stop = self.block, start + len(out)
+        if self.scales is not None:
+            self._add_scaled(x, key, start, out)
+            return
+        nearest, offset = _on_grid(x, self.step)
+        for rows, noise in self._draws(key, start, len(out)):
+            torch.add(offset, noise, alpha=1 / self.step, out=noise).round_()
+            out[rows] = torch.add(nearest, noise, alpha=self.step, out=noise)
+
+    def _add_scaled(self, x: torch.Tensor, key: tuple[int, ...], start: int, out: torch.Tensor) -> None:
+        free, steps, cells = self._scaled_grid
+        nearest, offset = _on_grid(x[free], steps)
+        out[:] = x
+        for rows, noise in self._draws(key, start, len(out)):
+            out[rows, free] = noise.mul_(cells).add_(offset).round_().mul_(steps).add_(nearest).to(out.dtype)
+
+    @cached_property
+    def _scaled_grid(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The values that get noise, their steps, and the cells that a unit of noise moves each by.
+
+        A step is a power of two, 2 to 4 times what its scale makes of `step`. That pays for the rounding of one more
+        product, so the allowance stays as it is.
+        """
+        assert self.scales is not None
+        free = self.scales.nonzero()[:, 0]
+        steps = torch.tensor(
+            [math.ldexp(2 * self.step, math.frexp(scale)[1]) for scale in self.scales[free].tolist()],
+            dtype=torch.float64,
+            device=self.device,
+        )
+        return free, steps, self.scales[free] / steps
+
+    def _draws(self, key: tuple[int, ...], start: int, count: int) -> Iterator[tuple[slice, torch.Tensor]]:
+        """Block by block, each with its place among the `count` draws."""
+        block, stop = self.block, start + count
         for number in range(start // block, (stop - 1) // block + 1):
             first, last = max(start, number * block), min(stop, (number + 1) * block)
             draws = self.noise.sample(source_for(self.device, self.seed, *key, number), block)
-            wanted = torch.as_tensor(draws[first - number * block : last - number * block])
-            torch.add(offset, wanted, alpha=1 / self.step, out=wanted).round_()
-            out[first - start : last - start] = torch.add(nearest, wanted, alpha=self.step, out=wanted)
+            yield (
+                slice(first - start, last - start),
+                torch.as_tensor(draws[first - number * block : last - number * block]),
+            )
+
+
+def _on_grid(x: torch.Tensor, step: float | torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The nearest points of the grid, and the offsets from them in cells.
+
+    The noise meets only the offset, which is exact, so a large x costs the sum no digits.
+    """
+    cells = x.double() / step
+    offset = cells - cells.round()
+    return cells.round_().mul_(step).add_(0.0), offset  # Adding 0 turns -0 into 0, whose sign a model could read.

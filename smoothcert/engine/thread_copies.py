@@ -67,6 +67,8 @@ def copies_interfere(module: nn.Module, x: Tensor) -> bool:
 
     They run in step, so whatever one leaves in a shared place between two operations, the other overwrites.
     """
+    if any(getattr(part, "one_at_a_time", False) for part in module.modules()):
+        return True  # It holds a lock of its own, and would keep the other copy from the barrier.
     if not runs_foreign_code(module):
         return False
     barrier, ended, half = threading.Barrier(2), threading.Event(), len(x) // 2

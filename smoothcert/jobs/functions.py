@@ -55,6 +55,7 @@ def function_of(
         [*denoisers, *generators, classifier.model_copy(update=settled)],
         engine,
         units=_units(preflight.shape, preflight.value_range, preflight.intake),
+        scales=preflight.scales,
         clean_accuracy=preflight.clean_accuracy,
         inputs_checked=preflight.inputs_checked,
     )
@@ -99,7 +100,8 @@ def trained_function(
 def _assembled(stages: Sequence[Stage], engine: Engine | None = None, **facts: Any) -> Function:
     """Without an engine, models run in float32 on their inputs as they are."""
     precision, grid_step = (engine.precision, engine.grid_step) if engine else ("float32", None)
-    computes = repr([[stage.model_dump(include=_COMPUTES) for stage in stages], precision, grid_step])
+    scaled = [scales.values, scales.shape] if (scales := facts.get("scales")) else []
+    computes = repr([[stage.model_dump(include=_COMPUTES) for stage in stages], precision, grid_step, *scaled])
     known = all(stage.function_sha256 for stage in stages)
     sha256 = hashlib.sha256(computes.encode()).hexdigest() if known else None
     return Function(stages=list(stages), precision=precision, grid_step=grid_step, sha256=sha256, **facts)

@@ -72,7 +72,7 @@ def plan_sampling(
 
 def most_task_inputs(smoothed: Smoothed) -> int:
     """As many as a task can hold in memory, and in its state."""
-    return min(_MOST_TASK_INPUTS, max(_MOST_TASK_VALUES // smoothed.noise.dimension, 1))
+    return min(_MOST_TASK_INPUTS, max(_MOST_TASK_VALUES // math.prod(smoothed.dataset.shape), 1))
 
 
 def sample_for_a_turn(smoothed: Smoothed, procedure: Procedure, tallies: list[Tally], context: Context) -> list[Tally]:

@@ -11,6 +11,7 @@ from torch import nn
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.engine import EnginePlan, VotingEngine, probe_rows
+from smoothcert.engine.noisy import to_rows
 from smoothcert.engine.streams import Streams
 from smoothcert.engine.threads import thread_count
 from smoothcert.engine.votes import Voter
@@ -18,10 +19,12 @@ from smoothcert.errors import InputError
 from smoothcert.jobs.cache import ENGINES
 from smoothcert.jobs.context import Context, device_name
 from smoothcert.jobs.fitting import as_certified, fit
+from smoothcert.jobs.scales import as_tensor, scales_for
 from smoothcert.jobs.searching import projection_onto
 from smoothcert.models.checks import uses_tf32
 from smoothcert.models.network import Network
 from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.scales import Scales
 from smoothcert.schemas.smoothing import InputsRequest, NoisyRequest
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.noise.grid import grid_step
@@ -53,10 +56,21 @@ class Smoothed:
     plan: EnginePlan
     seed: int
     remember: Callable[[str, Callable[[], EnginePlan]], EnginePlan]
+    scales: Scales | None = None
+
+    @property
+    def flat_scales(self) -> torch.Tensor | None:
+        return _flat(self.scales, self.dataset.shape, self.engine.model.device)
+
+    @property
+    def narrowed(self) -> bool:
+        return self.engine.narrows(self.noise, self.flat_scales)
 
     def voter(self, seed: int | None = None) -> Voter:
         """Counts votes on the job's noise, or on that of another seed."""
-        streams = Streams(self.noise, self.seed if seed is None else seed, self.engine.model.device)
+        streams = Streams(
+            self.noise, self.seed if seed is None else seed, self.engine.model.device, scales=self.flat_scales
+        )
         return self.engine.voter(self.plan, streams)
 
     def label(self, index: int) -> int | None:
@@ -64,7 +78,7 @@ class Smoothed:
 
     def compiled(self) -> "Smoothed":
         """With compilation, where it is measured to pay on this device."""
-        if not self.engine.model.worth_compiling or self.engine.narrows(self.noise):
+        if not self.engine.model.worth_compiling or self.narrowed:
             return self
         return replace(self, plan=self.remember("compiled", lambda: self.engine.measure_compiled(self.plan)))
 
@@ -74,14 +88,17 @@ class Smoothed:
             device=device_name(device),
             batch=self.plan.batch,
             lanes=thread_count(device),
-            optimisations=["subspace_noise"]
-            if self.engine.narrows(self.noise)
-            else list(self.engine.form(self.plan).optimisations),
+            optimisations=["subspace_noise"] if self.narrowed else list(self.engine.form(self.plan).optimisations),
             precision=self.engine.model.precision,
             tf32=uses_tf32(device),
             draws_per_second=self.plan.draws_per_second,
             grid_step=grid_step(self.noise),
         )
+
+
+def _flat(scales: Scales | None, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | None:
+    """In the order in which noise is drawn."""
+    return None if scales is None else to_rows(as_tensor(scales, shape, device)[None])[0]
 
 
 def dataset_of(request: InputsRequest, context: Context) -> Dataset:
@@ -97,11 +114,20 @@ def selected(request: NoisyRequest, dataset: Dataset) -> Sequence[int]:
 
 
 def _warm_engine(
-    pipeline: Pipeline, dataset: Dataset, indices: Sequence[int], noise: Noise, device: torch.device
+    pipeline: Pipeline,
+    dataset: Dataset,
+    indices: Sequence[int],
+    noise: Noise,
+    scales: torch.Tensor | None,
+    device: torch.device,
 ) -> VotingEngine:
     def make() -> VotingEngine:
-        x, *others = torch.from_numpy(dataset.take(indices[:: math.ceil(len(indices) / probe_rows(noise.dimension))]))
-        return VotingEngine(pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others)
+        x, *others = torch.from_numpy(
+            dataset.take(indices[:: math.ceil(len(indices) / probe_rows(math.prod(dataset.shape)))])
+        )
+        return VotingEngine(
+            pipeline.function(dataset.shape), x, noise, device, pipeline.classifier.precision, others, scales
+        )
 
     networks = [network for network in (pipeline.classifier, pipeline.denoiser, pipeline.generator) if network]
     return ENGINES.get(networks, (dataset.shape, device), make)
@@ -118,18 +144,24 @@ def smoothed_for(
 ) -> Smoothed:
     """The classifier `model`, after the request's denoiser, under the request's noise at `sigma`.
 
-    `settled` is the preflight of a certification, whose choices for the classifier stand.
+    `settled` is the preflight of a certification, whose choices for the classifier and whose scales stand.
     """
     resources, helpers = context.resources, (request.denoiser, generator)
     denoiser, onto = (resources.model(each) if each else None for each in helpers)
     field = next((cited.field for cited in request.file_refs() if cited.id == model), "model")
     classifier = as_certified(resources.model(model), settled) if settled else resources.model(model)
+    as_read = dataset
     dataset, classifier, denoiser = fit(dataset, classifier, denoiser, field)
     pipeline = Pipeline(classifier, denoiser, onto)
     indices, shape = selected(request, dataset), dataset.shape
-    noise = request.noise_at(sigma, math.prod(shape))
-
-    engine = _warm_engine(pipeline, dataset, indices, noise, context.device)
+    if settled and settled.scales and settled.shape != list(shape):
+        raise InputError(f"That job certified inputs of shape {settled.shape}, not {list(shape)}.", field="job")
+    scales = (
+        settled.scales if settled else scales_for(request.feature_scale, as_read, dataset, classifier.feature_names)
+    )
+    noise = request.noise_at(sigma, scales.free(shape) if scales else math.prod(shape))
+    flat = _flat(scales, shape, context.device)
+    engine = _warm_engine(pipeline, dataset, indices, noise, flat, context.device)
 
     def remember(name: str, measure: Callable[[], EnginePlan]) -> EnginePlan:
         setting = [name, device_name(context.device), torch.__version__, engine.model.precision, shape, *helpers]
@@ -137,5 +169,5 @@ def smoothed_for(
         return EnginePlan(**json.loads(text))
 
     dataset = dataset.for_classes(engine.model.classes, pipeline.classifier.class_names)
-    plan = remember("narrowed" if engine.narrows(noise) else "engine", lambda: engine.measure(noise))
-    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.fixed_seed, remember)
+    plan = remember("narrowed" if engine.narrows(noise, flat) else "engine", lambda: engine.measure(noise, flat))
+    return Smoothed(pipeline, dataset, indices, noise, engine, plan, request.fixed_seed, remember, scales)

@@ -35,16 +35,19 @@ class Witnesses(NamedTuple):
         )
 
 
-def distance_between(a: Tensor, b: Tensor, norm: str) -> Tensor:
-    """Rounded up, past any error of a float64 sum."""
-    return lengths(a.double() - b.double(), norm) * (1 + 1e-9)
+def distance_between(a: Tensor, b: Tensor, norm: str, scales: Tensor | None = None) -> Tensor:
+    """Rounded up, past any error of a float64 sum. A change to a value whose scale is 0 is infinitely far."""
+    change = a.double() - b.double()
+    return lengths(change if scales is None else torch.where(change == 0, 0.0, change / scales), norm) * (1 + 1e-9)
 
 
-def check(judge: Judge, inputs: Tensor, classes: Tensor, perturbed: Tensor, norm: str) -> Witnesses:
+def check(
+    judge: Judge, inputs: Tensor, classes: Tensor, perturbed: Tensor, norm: str, scales: Tensor | None = None
+) -> Witnesses:
     """Those of `perturbed` that take every classifier off its class, measured from the very values it was shown."""
     now = judge(perturbed, classes)
     changed = ((now != classes) & (now != UNDECIDED) & (classes != UNDECIDED)).all(1)
-    distance = distance_between(perturbed, inputs, norm)
+    distance = distance_between(perturbed, inputs, norm, scales)
     distance = torch.where(changed & distance.isfinite(), distance, math.inf)
     return Witnesses(distance, now, perturbed, perturbed.new_empty(len(perturbed), 0))
 

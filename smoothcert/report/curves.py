@@ -12,6 +12,7 @@ from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates
 from smoothcert.results.wording import NORMS
 from smoothcert.schemas.report import Log
+from smoothcert.schemas.scales import Scales
 from smoothcert.theory.confidence import accuracy_lower_bound, upper_bound
 from smoothcert.theory.noise.protocol import Floats
 
@@ -36,6 +37,7 @@ class Curve:
     alpha: float | None = None
     """None where no bound on unseen data follows: for a log, which has no α, and for a sample that is not fair."""
     confidence: float = 0.95
+    scales: Scales | None = None
     capped: bool = True
     """Whether `largest` is the limit of n. In a log, only several inputs at that very radius show that."""
 
@@ -54,6 +56,7 @@ class Curve:
             norm=request.norm,
             alpha=None if found.doubts else request.alpha,
             confidence=request.confidence,
+            scales=found.preflight.scales,
         )
 
     @classmethod
@@ -139,7 +142,7 @@ def share_name(curves: Sequence[Curve]) -> str:
 
 def radius_name(curves: Sequence[Curve]) -> str:
     norms = {curve.norm for curve in curves}
-    return "Radius" if None in norms else f"{NORMS[str(*norms)]} radius"
+    return "Radius" if None in norms else f"{'Scaled ' * bool(curves[0].scales)}{NORMS[str(*norms)]} radius"
 
 
 def accuracy_figure(curves: Sequence[Curve]) -> Figure:

@@ -15,6 +15,10 @@ from smoothcert.theory.noise import make_noise
 
 _MORE_DRAWS = 10
 _WORTHWHILE = 1.02
+_UNEVEN = (
+    "The features differ widely in size, so one σ drowns some and hardly touches others, whatever the model. "
+    'Try feature_scale "std" before anything below.'
+)
 
 
 def causes(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]) -> list[Cause]:
@@ -40,8 +44,11 @@ def _share(row: CertifyRow) -> float:
     return row.votes / max(row.draws, 1)
 
 
-def diagnose(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]) -> Diagnosis:
-    """The causes of a certification's radii, counted and in words. `rows` must not be empty."""
+def diagnose(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow], *, uneven: bool = False) -> Diagnosis:
+    """The causes of a certification's radii, counted and in words. `rows` must not be empty.
+
+    `uneven` is the preflight's `uneven_features`.
+    """
     reach, found = _Reach(request, dimension), causes(request, dimension, rows)
     counts = Counter(found).most_common()
     explanation = [
@@ -49,6 +56,8 @@ def diagnose(request: CertifyRequest, dimension: int, rows: Sequence[CertifyRow]
         + reach.words(cause, [row for row, own in zip(rows, found, strict=True) if own == cause])
         for cause, count in counts
     ]
+    if uneven:
+        explanation.insert(0, _UNEVEN)
     if advice := reach.better_noise():
         explanation.append(advice)
     return Diagnosis(limited_by=counts[0][0], inputs=dict(counts), explanation=explanation)

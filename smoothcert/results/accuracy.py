@@ -60,7 +60,7 @@ def certification(
 
     `stopping` is the schedule that the rows were drawn under, if it is not that of the request's rule today.
     """
-    sigma, dimension = options.sigma, math.prod(preflight.shape)
+    sigma, dimension = options.sigma, preflight.dimension
     stopping = stopping or StoppingSchedule.of(options.rule_at(sigma, dimension))
     noise = options.noise_at(sigma, dimension)
     largest = largest_radius(noise, norm=options.norm, n=options.n, alpha=options.alpha, allowance=stopping.allowance)
@@ -69,18 +69,19 @@ def certification(
     labelled = rows[0].label is not None
     abstained = sum(row.abstained for row in rows)
     draws = sum(row.selection_draws + row.draws for row in rows)
+    average = math.fsum(row.radius for row in rows if counts_as_certified(row.label, row.prediction)) / len(rows)
     return Certification(
         inputs=len(rows),
         dimension=dimension,
         certified_accuracy=accuracy_points(rows, radii, options, largest=reach, fair=preflight.fair)
         if labelled
         else None,
-        average_radius=math.fsum(row.radius for row in rows if counts_as_certified(row.label, row.prediction))
-        / len(rows),
+        average_radius=average,
         abstained=abstained,
         misclassified=sum(not row.abstained and row.wrong for row in rows),
         draws=draws,
         draws_saved=len(rows) * (options.n0 + options.n) - draws,
         largest_radius=largest,
         stopping=stopping,
+        features=preflight.scales.changes(list(radii), average) if preflight.scales else None,
     )

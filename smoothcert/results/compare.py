@@ -11,6 +11,7 @@ from smoothcert.results.accuracy import table_radii
 from smoothcert.results.certificates import Certificates, only_certificates
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.gate import AccuracyDifference, CompareQuery, Difference, PairedComparison
+from smoothcert.schemas.scales import same_scales
 from smoothcert.theory.paired import adjusted_p_values, mean_difference, share_difference
 
 Pairs = Sequence[tuple[CertifyRow, CertifyRow]]
@@ -21,6 +22,8 @@ def compare(first: SavedJob, second: SavedJob, query: CompareQuery) -> PairedCom
     a, b = only_certificates(first), only_certificates(second)
     if a.request.norm != b.request.norm:
         raise InputError(f"The first job's radii are in {a.request.norm}, and the second's in {b.request.norm}.")
+    if not same_scales(a.preflight.scales, b.preflight.scales):
+        raise InputError("The two jobs differ in feature_scale, so their radii are in different units.")
     if a.preflight.fingerprint != b.preflight.fingerprint:
         raise InputError("The two jobs read different datasets, so their inputs cannot be paired.")
     pairs = _pairs(a, b)

@@ -47,6 +47,10 @@ def _facts(function: Function) -> dict[str, str]:
     if "classifier" in roles:
         facts.setdefault("denoiser", "none")
     grid = f"; noisy values are rounded to multiples of {_step(function.grid_step)}" if function.grid_step else ""
+    if scales := function.scales:
+        source = "the dataset's standard deviations" if scales.source == "std" else "stated by the user"
+        facts["feature scale"] = f"{source}: {_constants(scales.values)}; σ and all distances are multiples of these"
+        grid = grid and "; noisy values are rounded to a grid for each scale"
     facts["precision"] = function.precision + grid
     if function.clean_accuracy is not None:
         inputs = counted(function.inputs_checked, "input")
@@ -70,12 +74,13 @@ def _stage_facts(stage: Stage) -> dict[str, str]:
     return facts
 
 
-def _normalizer(found: Normalizer) -> str:
-    def constants(values: Sequence[float]) -> str:
-        more = [f"and {len(values) - _MOST_CONSTANTS:,} more"] if len(values) > _MOST_CONSTANTS else []
-        return ", ".join([*map(given, values[:_MOST_CONSTANTS]), *more])
+def _constants(values: Sequence[float]) -> str:
+    more = [f"and {len(values) - _MOST_CONSTANTS:,} more"] if len(values) > _MOST_CONSTANTS else []
+    return ", ".join([*map(given, values[:_MOST_CONSTANTS]), *more])
 
-    return f"{found.name}, {_SOURCES[found.source]}: mean {constants(found.mean)}; std {constants(found.std)}"
+
+def _normalizer(found: Normalizer) -> str:
+    return f"{found.name}, {_SOURCES[found.source]}: mean {_constants(found.mean)}; std {_constants(found.std)}"
 
 
 def _units(units: Units) -> str:

@@ -69,6 +69,10 @@ def _not_the_one_named(job: SavedJob, settings: Any, query: GateQuery) -> str | 
     for name in ("norm", "sigma"):
         if getattr(query, name) not in (None, has := getattr(settings, name)):
             return f"The job's {name} is {has}, not {getattr(query, name)}. Run it with that {name}."
+    if (query.norm or query.sigma or query.scaled) and query.scaled != bool(settings.feature_scale):
+        if query.scaled:
+            return "The job has no feature_scale. Run it with one."
+        return "The job's radii are in the units of its feature_scale. Run it without one, or state scaled."
     model = job.result.provenance.files.get("model") if job.result.provenance else None
     if query.model_sha256 and not (model and has_hash(query.model_sha256, model, job.result.function)):
         ran = f"the model with SHA-256 {model.sha256}" if model else "no model's file"
@@ -100,7 +104,8 @@ def _by_certificates(found: Certificates, radius: float, min_accuracy: float, co
     terms = {"min_accuracy": min_accuracy, "alpha": found.request.alpha, "confidence": confidence}
     decision = decide(certified=certified, inputs=inputs, **terms)
     needed = inputs_to_settle(share=certified / inputs, **terms) if decision.verdict == "inconclusive" else None
-    counts = f"{certified:,} of {inputs:,} inputs are correct and certified at {found.request.norm} radius {radius}."
+    norm = "scaled " * bool(found.preflight.scales) + found.request.norm
+    counts = f"{certified:,} of {inputs:,} inputs are correct and certified at {norm} radius {radius}."
     return Requirement(
         **vars(decision),
         reason=f"{counts} {_conclusion(decision.verdict, min_accuracy, confidence, needed)}",

@@ -38,6 +38,7 @@ def answer_of_jobs(results: Sequence[GateResult]) -> GateAnswer:
 
 def _asked(answer: GateAnswer, one: Requirement) -> str:
     norm = f"{NORMS[answer.norm]} " if answer.norm else ""
+    norm = f"scaled {norm}" if answer.function and answer.function.scales else norm
     return f"at least {given(100 * one.min_accuracy)}% at {norm}radius {given(one.radius)}"
 
 

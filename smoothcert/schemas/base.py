@@ -25,7 +25,7 @@ NoiseName = Literal["gaussian", "laplace", "cube", "ball", "spherical"]
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 Sigma = Annotated[float, Field(ge=1e-9, le=1e9)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
-FeatureScale = Sequence[float] | Literal["std"]
+FeatureScale = Sequence[Any] | Mapping[str, float] | Literal["std"]
 Seed = Annotated[int, Field(ge=0, lt=2**53)]
 Metadata = dict[Annotated[str, Field(min_length=1, max_length=64)], Annotated[str, Field(max_length=1024)]]
 

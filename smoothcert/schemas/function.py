@@ -8,6 +8,7 @@ from smoothcert.schemas.figures import (
     ShareAtLeast,
 )
 from smoothcert.schemas.record import Record
+from smoothcert.schemas.scales import Scales
 from smoothcert.vocabulary import Precision, Role
 
 
@@ -74,8 +75,10 @@ class Function(Record):
     """Of every stage."""
     grid_step: Exactly | None = None
     """Each noisy value is rounded to a multiple of this before the first model sees it."""
+    scales: Scales | None = None
+    """What σ and every distance are multiplied by for each feature. Null if nothing is."""
     clean_accuracy: ShareAtLeast | None = None
     """Estimate, without noise, on `inputs_checked` inputs. Null without labels."""
     inputs_checked: int = 0
     sha256: str | None
-    """Of the stages' functions, cuts and layouts, the precision and the grid. Null for a model not yet trained."""
+    """Of the stages' functions, cuts and layouts, precision, grid and scales. Null for a model not yet trained."""

@@ -42,6 +42,8 @@ class GateQuery(Request):
     """Pass only a job in this norm."""
     sigma: Sigma | None = None
     """Pass only a job at this σ."""
+    scaled: bool = False
+    """With `norm` or `sigma`: states that they, and the radii, are in the units of the job's `feature_scale`."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:

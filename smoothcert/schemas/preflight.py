@@ -1,5 +1,6 @@
 """What was checked before a long run."""
 
+import math
 from typing import Literal
 
 from smoothcert.schemas.base import Record, Result
@@ -9,6 +10,7 @@ from smoothcert.schemas.figures import (
     Exactly,
     ShareAtLeast,
 )
+from smoothcert.schemas.scales import Scales
 from smoothcert.vocabulary import Layout, Precision
 
 
@@ -73,6 +75,18 @@ class Preflight(Record):
     """The share of noisy inputs on which a half-precision model gives float32's class."""
     sample: SampleCheck | None = None
     """Null in a result of the first release."""
+
+    columns: list[str] | None = None
+    """A table's features, in the order in which the model gets them."""
+    scales: Scales | None = None
+    """With `feature_scale`."""
+    uneven_features: bool = False
+    """Whether a table's features differ so widely in size that it needs `feature_scale`."""
+
+    @property
+    def dimension(self) -> int:
+        """How many of an input's values get noise."""
+        return self.scales.free(self.shape) if self.scales else math.prod(self.shape)
 
     @property
     def fair(self) -> bool:

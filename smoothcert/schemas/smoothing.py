@@ -6,6 +6,7 @@ from pydantic import Field
 
 from smoothcert.errors import InputError
 from smoothcert.schemas.base import FileRef, Id, JobRequest, NoiseName, Select, Sigma
+from smoothcert.schemas.scales import StatedScales
 
 if TYPE_CHECKING:
     from smoothcert.theory.noise import Noise
@@ -26,6 +27,8 @@ class NoisyRequest(JobRequest):
     """A model that runs between the noise and the classifier."""
     value_range: list[float] | None = Field(None, min_length=2, max_length=2)
     """The range that the images are meant to have, if it is not [0, 1]. σ and radii are in its units."""
+    feature_scale: StatedScales | None = None
+    """What σ and radii are multiplied by: a number for each feature or channel, a mask, or `std`. 0 freezes one."""
 
     def noise_at(self, sigma: float, dimension: int) -> "Noise":
         from smoothcert.theory.noise import make_noise
@@ -65,6 +68,8 @@ class InputsRequest(NoisyRequest):
         super().check(dimension)
         if (self.dataset is None) == (self.inputs is None):
             raise InputError("Give either dataset or inputs, and not both.", field="dataset")
+        if self.inputs and self.feature_scale == "std" and not getattr(self, "job", None):
+            raise InputError("std needs a dataset to measure. Give the scales as numbers.", field="feature_scale")
 
     def selected(self, dataset_inputs: int) -> int:
         """How many inputs it takes."""

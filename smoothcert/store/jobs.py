@@ -86,7 +86,7 @@ class JobStore:
         for info in known:
             if isinstance(info, DatasetInfo):
                 self._limits.enforce("job_draws", request.most_draws(info.count), "The number of draws in this job")
-                if info.shape and not resized:
+                if info.shape and not resized and not getattr(request, "feature_scale", None):
                     request.check(math.prod(info.shape))
 
     def submit(self, owner: str, request: JobRequest, idempotency_key: str | None = None) -> Job:

@@ -34,10 +34,12 @@ def record(
     indices: Mapping[int, int],
     labels: Sequence[int | None],
     resources: Resources,
+    scales: Tensor | None,
 ) -> dict[int, AttackRow]:
     """Store the files, and give the rows. `indices` has each input's index by its position in the job."""
     file, arrays, rows = f"witnesses-{min(indices.values())}.npz", {}, {}
-    norms = lengths(findings.inputs.double(), request.norm).tolist()
+    inputs = findings.inputs.double()
+    norms = lengths(inputs if scales is None else torch.where(scales > 0, inputs / scales, 0.0), request.norm).tolist()
     for place, (position, index) in enumerate(indices.items()):
         x, before = findings.inputs[place], findings.classes[place].tolist()
         arrays[f"{index}_input"] = x

@@ -20,6 +20,7 @@ from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fit
 from smoothcert.jobs.preflight.units import unit_images
+from smoothcert.jobs.scales import as_tensor, scales_for
 from smoothcert.jobs.searching import (
     forms_of,
     function_on,
@@ -34,6 +35,7 @@ from smoothcert.measure.generated import Generator
 from smoothcert.measure.gradients import Batches, Forms, TensorFunction, batch_for
 from smoothcert.measure.projection import Projection
 from smoothcert.schemas.base import Select
+from smoothcert.schemas.scales import Scales
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class InputSource:
     """What perturbed inputs are clipped to."""
     seed: int
     device: torch.device
+    scales: Scales | None = None
+
+    @property
+    def scale_tensor(self) -> Tensor | None:
+        return None if self.scales is None else as_tensor(self.scales, self.shape, self.device)
 
     def inputs(self, indices: Sequence[int], batches: Batches) -> Tensor:
         if self.generator is not None:
@@ -72,9 +79,12 @@ class AttackInputs:
 
 def source_of(request: AttackRequest, context: Context) -> InputSource:
     network, stated = context.resources.model(request.model), request.value_range
-    dataset = generator = None
+    dataset = generator = scales = None
     if request.dataset:
         dataset, network, _ = fit(context.resources.dataset(request.dataset), network)
+        scales = scales_for(
+            request.feature_scale, context.resources.dataset(request.dataset), dataset, network.feature_names
+        )
         indices, shape, images = selected(request, dataset), dataset.shape, unit_images(dataset, None, network)
     else:
         load = generator_for if request.measured == ["unconstrained"] else searchable_generator
@@ -85,7 +95,7 @@ def source_of(request: AttackRequest, context: Context) -> InputSource:
             raise InputError(f"select.start is past the last of {request.samples} samples.", field="select")
     bounds = (stated[0], stated[1]) if stated else (0.0, 1.0) if images else None
     return InputSource(
-        dataset, generator, indices, shape, bounds if request.clip else None, request.fixed_seed, context.device
+        dataset, generator, indices, shape, bounds if request.clip else None, request.fixed_seed, context.device, scales
     )
 
 
@@ -136,7 +146,8 @@ def _stacked(before: TensorFunction, functions: list[TensorFunction]) -> TensorF
 
 def smoothed_of(request: AttackRequest, model: str, sigma: float, source: InputSource, context: Context) -> Smoothed:
     if source.dataset is not None:
-        return smoothed_for(request, model, sigma, source.dataset, context)
+        as_read = context.resources.dataset(request.dataset or "")  # The order that `feature_scale` is stated in.
+        return smoothed_for(request, model, sigma, as_read if model == request.model else source.dataset, context)
     options = DataOptions(layout="channels_first") if len(source.shape) == 3 else None
     examples = from_arrays(source.probe().cpu().numpy(), None, options)
     return smoothed_for(request.model_copy(update={"select": Select()}), model, sigma, examples, context)

@@ -20,6 +20,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.preflight.fair_sample import with_sample_check
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.preflight.units import check_units
+from smoothcert.jobs.scales import UNEVEN, scale_notes
 from smoothcert.jobs.searching import rows_at_once, search_turn, seconds_a_step
 from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.attack.search import RIVALS, expected_steps
@@ -84,7 +85,7 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
         copies=copies,
         round_draws=round_draws,
         census=census,
-        dimension=math.prod(source.shape),
+        dimension=source.scales.free(source.shape) if source.scales else math.prod(source.shape),
         latent_dimension=source.generator.latent if source.generator else None,
     )
 
@@ -98,13 +99,15 @@ def _preflight(request: AttackRequest, attacked: AttackInputs, context: Context)
             notes.append(f"Witnesses were found and checked in float32, not in the model's {network.precision}.")
         if source.dataset is not None:
             faint = 32 * float(np.spacing(np.float32(max(1.0, *map(abs, source.dataset.value_range)))))
-            smoothed = smoothed_of(request, model, request.sigma or faint, source, context)
+            noisy = request if request.sigma else request.model_copy(update={"feature_scale": None})
+            smoothed = smoothed_of(noisy, model, request.sigma or faint, source, context)
             found.append(with_sample_check(run_preflight(request, smoothed), request, smoothed, context))
         elif request.sigma is not None and source.bounds is not None:
             examples = smoothed_of(request, model, request.sigma, source, context).dataset
             check_units(examples, request.sigma, request.value_range, network)
-    notes = list(dict.fromkeys([*notes, *(note for each in found for note in each.notes)]))
-    changes = {} if request.sigma else {"noisy_accuracy": None}
+    notes += [*(note for each in found for note in each.notes), *(scale_notes(source.scales) if source.scales else [])]
+    notes = [note for note in dict.fromkeys(notes) if request.sigma or not note.startswith(UNEVEN)]
+    changes = {} if request.sigma else {"noisy_accuracy": None, "scales": source.scales}
     return [each.preflight.model_copy(update=changes) for each in found], notes
 
 
@@ -145,7 +148,14 @@ def run(request: AttackRequest, plan: AttackPlan, task: int, state: Any, context
                 attacked.classes, context.resources.model(request.model).class_names
             ).labels
             labels = labels if known is None else known[indices].tolist()
-        return record(request, findings, dict(zip(positions, indices, strict=True)), labels, context.resources)
+        return record(
+            request,
+            findings,
+            dict(zip(positions, indices, strict=True)),
+            labels,
+            context.resources,
+            source.scale_tensor,
+        )
 
     if plan.census and task == plan.tasks - 1:
         return search_turn(task, state, context, count, units=0, steps=1)
@@ -161,7 +171,9 @@ def _against_classifiers(
     checkpoint: SearchCheckpoint,
 ) -> FoundWitnesses:
     source, wanted = attacked.source, request.measured
-    target = SearchTarget(attacked.classifiers, request.norm, source.bounds, request.steps, batches)
+    target = SearchTarget(
+        attacked.classifiers, request.norm, source.bounds, request.steps, batches, source.scale_tensor
+    )
     inputs = source.inputs(indices, batches)
     logits = checkpoint.once("logits", lambda _: target.logits(inputs))
     if (broken := (~logits.isfinite()).flatten(1).any(1)).any():
@@ -203,6 +215,7 @@ def _against_smoothed(
         copies=plan.copies,
         batches=Batches(plan.batch),
         round_draws=plan.round_draws,
+        scales=source.scale_tensor,
     )
     inputs = source.inputs(indices, target.batches)
     brackets = target.bracket(inputs, list(indices), checkpoint)

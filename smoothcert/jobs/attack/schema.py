@@ -86,6 +86,8 @@ class AttackRequest(SamplingRequest):
                 "sigma, project and second_model each name another target: give at most one.",
                 field="project" if self.project else "second_model",
             )
+        if self.feature_scale and self.dataset is None:
+            raise InputError("feature_scale is for the inputs of a dataset.", field="feature_scale")
         if self.project and self.generator is None:
             raise InputError("project needs a generator to project onto.", field="generator")
         if self.dataset and self.generator and not self.project:

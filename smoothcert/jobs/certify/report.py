@@ -8,7 +8,7 @@ from smoothcert.jobs.certify.schema import CertifyOptions, counts_as_certified
 from smoothcert.jobs.smoothing_bound.schema import Diagnosis
 from smoothcert.report.curves import Curve, accuracy_figure, default_radii, radius_name, share_name, typical_radius
 from smoothcert.report.diagnosis import diagnose
-from smoothcert.report.document import Column, Prose, Report, Section, Table, Tile
+from smoothcert.report.document import Cell, Column, Prose, Report, Section, Table, Tile
 from smoothcert.report.sections.classes import class_sections
 from smoothcert.report.sections.side_by_side import InputBounds, side_by_side
 from smoothcert.report.sources import JobSource
@@ -27,13 +27,15 @@ FAIR_SAMPLE = "if these inputs are a random sample of it that played no part in 
 
 
 def guarantee(options: CertifyOptions) -> str:
+    scaled = ", once each feature's change is divided by its scale," if options.feature_scale else ""
     return (
-        f"For each certified input, no perturbation of {NORMS[options.norm]} length below its radius changes the "
-        f"smoothed classifier's class. Each such claim is false with probability at most α = {given(options.alpha)}."
+        f"For each certified input, no perturbation of {NORMS[options.norm]} length below its radius{scaled} changes "
+        "the smoothed classifier's class. "
+        f"Each such claim is false with probability at most α = {given(options.alpha)}."
     )
 
 
-_SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range")
+_SMOOTHED = ("sigma", "noise", "exponent", "norm", "value_range", "feature_scale")
 """The fields that make a smoothed classifier, beside its models."""
 
 
@@ -44,7 +46,10 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     curve = Curve.of_job(source.name or f"σ = {given(request.sigma)}", found)
     radii = radii or default_radii([curve])
     radius = typical_radius([curve], radii)
-    share, at = percent(curve.share(radius) or 0, DOWN), f"{NORMS[request.norm]} radius {given(radius)}"
+    share, at = (
+        percent(curve.share(radius) or 0, DOWN),
+        f"{'scaled ' * bool(curve.scales)}{NORMS[request.norm]} radius {given(radius)}",
+    )
     guaranteed, not_guaranteed = [guarantee(request)], [PLAIN_MODEL, UNCERTIFIED, OTHER_CHANGES]
     tiles = [Tile(share, f"{share_name([curve]).lower()} at {given(radius)}", "certificate")]
     if curve.labelled:
@@ -84,8 +89,12 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
         sections=[
             Section(share_name([curve]), [accuracy_figure([curve]), _accuracy_table(curve, radii)]),
             *class_sections(found, radius),
+            *_features(found, radius),
             _brackets(found, witnesses, stepped),
-            limits_section(getattr(figures, "diagnosis", None) or diagnose(request, figures.dimension, found.rows)),
+            limits_section(
+                getattr(figures, "diagnosis", None)
+                or diagnose(request, figures.dimension, found.rows, uneven=found.preflight.uneven_features)
+            ),
         ],
     )
 
@@ -107,6 +116,16 @@ def _accuracy_table(curve: Curve, radii: Sequence[float]) -> Table:
     if not all(map(curve.speaks_of, radii)):
         caption += f" {DASH}"
     return Table("accuracy", "At each radius", columns, [row[: len(columns)] for row in rows], caption, "certificate")
+
+
+def _features(found: Certificates, radius: float) -> list[Section]:
+    if not (features := found.figures.features):
+        return []
+    columns = [Column("Feature", "text"), Column("Scale", "given")]
+    columns += [Column(f"At radius {given(radius)}"), Column("At the average radius")]
+    rows: list[list[Cell]] = [[one.feature, one.scale, radius * one.scale, one.average_change] for one in features]
+    caption = "How far each feature can move alone, in its own units."
+    return [Section("Each feature", [Table("features", "Certified changes", columns, rows, caption, "certificate")])]
 
 
 def _brackets(found: Certificates, witnesses: WitnessDistances | None, stepped: bool) -> Section:

@@ -15,6 +15,7 @@ from smoothcert.schemas.figures import (
     ShareAtLeast,
 )
 from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.scales import FeatureChange
 from smoothcert.schemas.smoothing import Draws, InputsRequest, SamplingRequest, SmoothingRequest
 from smoothcert.vocabulary import Norm
 
@@ -196,6 +197,7 @@ class Certification(Record):
 
     inputs: int
     dimension: int
+    """How many of an input's values get noise."""
     certified_accuracy: list[AccuracyPoint] | None
     """Null without labels."""
     average_radius: AtLeast
@@ -208,6 +210,8 @@ class Certification(Record):
     largest_radius: AtLeast
     """What n can reach."""
     stopping: StoppingSchedule
+    features: list[FeatureChange] | None = None
+    """With `feature_scale`, of up to 1,024 numbers: the change that each feature can bear alone."""
 
 
 class CertifyResult(Certification, Result):

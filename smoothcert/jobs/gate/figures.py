@@ -5,6 +5,7 @@ from typing import Any
 
 from smoothcert.jobs.gate.schema import GateRequest, GateRow
 from smoothcert.results.wording import DOWN, UP, counted, given, percent, sure
+from smoothcert.schemas.preflight import Preflight
 from smoothcert.theory.gate import Decision
 from smoothcert.theory.sequential.evidence import Evidence, Visit
 from smoothcert.theory.sequential.schedule import Ending, GateSchedule
@@ -21,7 +22,7 @@ def evidence_of(schedule: GateSchedule, rows: Sequence[GateRow]) -> Evidence:
     return Evidence(schedule, [Visit(places[row.index], row.draws, row.votes) for row in rows])
 
 
-def gate_figures(request: GateRequest, evidence: Evidence) -> dict[str, Any]:
+def gate_figures(request: GateRequest, evidence: Evidence, preflight: Preflight) -> dict[str, Any]:
     """The result's fields that follow from the counts."""
     return {
         **vars(evidence.decision(request.min_accuracy)),
@@ -29,12 +30,13 @@ def gate_figures(request: GateRequest, evidence: Evidence) -> dict[str, Any]:
         "min_accuracy": request.min_accuracy,
         "inputs": evidence.tested,
         "draws": int(evidence.draws.sum()),
+        "features": preflight.scales.changes([request.radius]) if preflight.scales else None,
     }
 
 
 def reason_for(request: GateRequest, decision: Decision, *, min_accuracy: float, inputs: int, ended: Ending) -> str:
     opening = f"With {sure(request.confidence)}, from {counted(inputs, 'input')}"
-    at, threshold = f"at {request.norm} radius {given(request.radius)}", f"{given(100 * min_accuracy)}%"
+    at, threshold = f"at {request.norm_name} radius {given(request.radius)}", f"{given(100 * min_accuracy)}%"
     if decision.verdict == "pass":
         return f"{opening}, the smoothed classifier is correct and robust {at} on at least {threshold} of unseen data."
     if decision.verdict == "fail":

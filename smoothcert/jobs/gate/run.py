@@ -120,7 +120,7 @@ def summarise(request: GateRequest, plan: GatePlan, rows: Sequence[GateRow], con
     budget = request.max_draws or context.limits.job_draws
     if isinstance(ended := next_round(evidence, min_accuracy=request.min_accuracy, budget=budget), Round):
         return _with_round(request, plan, ended, evidence, len(rows))
-    figures = gate_figures(request, evidence)
+    figures = gate_figures(request, evidence, plan.preflight)
     decision = Decision(figures["verdict"], figures["lower_bound"], figures["upper_bound"])
     return GateResult(
         **figures,

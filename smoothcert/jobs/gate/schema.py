@@ -11,6 +11,7 @@ from smoothcert.schemas.base import Confidence, FileRef, Id, Result, Row
 from smoothcert.schemas.figures import Exactly, ShareAtLeast, ShareAtMost, ShareExactly
 from smoothcert.schemas.gate import MinAccuracy, ModelHash, Radius
 from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.scales import FeatureChange
 from smoothcert.schemas.smoothing import SmoothingRequest
 from smoothcert.theory.sequential.schedule import Ending, GateSchedule
 from smoothcert.vocabulary import GateVerdict, Norm
@@ -45,6 +46,10 @@ class GateRequest(SmoothingRequest):
         super().check(dimension)
         if dimension is not None:
             self.vote_rate(self.noise_at(self.sigma, dimension))
+
+    @property
+    def norm_name(self) -> str:
+        return f"scaled {self.norm}" if self.feature_scale else self.norm
 
     def vote_rate(self, noise: "Noise") -> float:
         """What the radius needs, with the allowance for floating point. Raises InputError if it is out of reach."""
@@ -103,6 +108,8 @@ class GateResult(Result):
     draws: int
     ended: Ending
     """`settled`, or what ran out: the `inputs` or the `draws`."""
+    features: list[FeatureChange] | None = None
+    """With `feature_scale`: the change of each feature alone that the radius stands for."""
     schedule: GateSchedule
     preflight: Preflight
     engine: Engine

@@ -12,7 +12,7 @@ from smoothcert.schemas.figures import (
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.schemas.smoothing import Draws, InputsRequest, SamplingRequest, SmoothingRequest
 
-_SMOOTHING = ("sigma", "noise", "exponent", "value_range")
+_SMOOTHING = ("sigma", "noise", "exponent", "value_range", "feature_scale")
 
 
 class PredictRequest(SamplingRequest, InputsRequest):

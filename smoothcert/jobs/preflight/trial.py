@@ -16,6 +16,7 @@ from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.fitting import dataset_key, intake_of
 from smoothcert.jobs.preflight.sample import affordable_passes, sample_of
 from smoothcert.jobs.preflight.units import check_units, unit_images, wrong_units
+from smoothcert.jobs.scales import require_felt, scale_notes, uneven_note
 from smoothcert.jobs.smoothed import Smoothed
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.smoothing import NoisyRequest
@@ -36,9 +37,21 @@ class PreflightFindings:
 def run_preflight(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     """Raise InputError for a set-up that would certify something other than what the user means."""
     field = "inputs" if getattr(request, "inputs", None) else "dataset"
-    check_units(smoothed.dataset, smoothed.noise.sigma, request.value_range, smoothed.pipeline.classifier, field)
+    scales = smoothed.scales
+    check_units(
+        smoothed.dataset,
+        None if scales else smoothed.noise.sigma,
+        request.value_range,
+        smoothed.pipeline.classifier,
+        field,
+    )
     # An engine stands for its models, with their layouts and cut, and for its device and precision.
-    key = (*dataset_key(smoothed.dataset), smoothed.noise, request.value_range is None)
+    key = (
+        *dataset_key(smoothed.dataset),
+        smoothed.noise,
+        request.value_range is None,
+        scales and scales.model_dump_json(),
+    )
     return kept_with([smoothed.engine], ("preflight", key), partial(_examine, request, smoothed))
 
 
@@ -48,7 +61,11 @@ def _examine(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     networks = (pipeline.classifier, pipeline.denoiser, pipeline.generator)
     indices, passes = sample_of(dataset, networks, _MOST_INPUTS), affordable_passes(dataset.shape, networks)
     count = len(indices)
-    rows = to_rows(torch.from_numpy(dataset.take(indices)).to(model.device))
+    inputs, scales = dataset.take(indices), smoothed.scales
+    if scales:
+        require_felt(scales, smoothed.noise.sigma, inputs)
+    uneven = None if scales or count < _FEWEST_INPUTS else uneven_note(dataset, smoothed.noise.sigma, inputs)
+    rows = to_rows(torch.from_numpy(inputs).to(model.device))
     x = from_rows(rows, dataset.shape)
 
     noisy_rows = torch.empty_like(rows)
@@ -82,11 +99,15 @@ def _examine(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
         clean_accuracy=None if labels is None else float((clean == labels).mean()),
         noisy_accuracy=None if labels is None else float((noisy == labels).mean()),
         precision=model.precision,
+        columns=list(dataset.info.columns) if dataset.info.columns else None,
+        scales=scales,
+        uneven_features=bool(uneven),
     )
     if model.precision != "float32":
         agreement = float((classes_of(partial(never_alone, model.plain), noisy_x, voter.batch) == noisy).mean())
         preflight = preflight.model_copy(update={"float32_agreement": agreement})
-    notes = [*dataset.info.notes, *_accuracy_notes(request, smoothed, clean, noisy, labels)]
+    notes = [*dataset.info.notes, *(scale_notes(scales) if scales else [])]
+    notes += _accuracy_notes(request, smoothed, clean, noisy, labels, uneven)
     return PreflightFindings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
 
 
@@ -96,7 +117,9 @@ def _accuracy_notes(
     clean: NDArray[np.int64],
     noisy: NDArray[np.int64],
     labels: NDArray[np.int64] | None,
+    uneven: str | None,
 ) -> list[str]:
+    """`uneven` is the note on features of very different sizes, which explains a loss under noise best."""
     if len(clean) < _FEWEST_INPUTS:
         return []
     truth = clean if labels is None else labels
@@ -107,9 +130,15 @@ def _accuracy_notes(
             f"Accuracy is near chance even without noise ({without:.0%} of {len(clean)} inputs). "
             "Check the order of the classes, the model's normalisation, and that the data belongs to this model."
         ]
+    if uneven:
+        return [uneven]
     if under > chance + 0.25 * (without - chance):
         return []
-    if sigma > 1 and unit_images(smoothed.dataset, request.value_range, smoothed.pipeline.classifier):
+    if (
+        sigma > 1
+        and not smoothed.scales
+        and unit_images(smoothed.dataset, request.value_range, smoothed.pipeline.classifier)
+    ):
         raise wrong_units(sigma)
     figure = "Accuracy" if labels is not None else "Agreement with the clean prediction"
     return [

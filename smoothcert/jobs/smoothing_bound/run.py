@@ -50,7 +50,7 @@ class BoundPlan(Plan):
 
     @property
     def dimension(self) -> int:
-        return math.prod(self.preflight.shape)
+        return self.preflight.dimension
 
     @property
     def allowance(self) -> float | None:
@@ -87,7 +87,7 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
             functions = reused.result.functions
         preflight = reused.result.preflight.model_copy(update={"largest_radius": None})
         engine, inputs, notes = reused.result.engine, len(reused.rows), reused.result.notes
-    no_search = why_no_search(request, settings.noise_at(settings.sigma, math.prod(preflight.shape)))
+    no_search = why_no_search(request, settings.noise_at(settings.sigma, preflight.dimension))
     draws = 0 if no_search else most_tests(request.r_x_reach) * request.r_x_draws / 2
     each = draws / engine.draws_per_second
     if counting:
@@ -175,7 +175,7 @@ def summarise(
     stopping = StoppingSchedule.of(settings.rule_at(settings.sigma, plan.dimension, plan.allowance))
     return SmoothingBoundResult(
         **dict(certification(settings, plan.preflight, rows, stopping=stopping)),
-        diagnosis=diagnose(settings, plan.dimension, rows),
+        diagnosis=diagnose(settings, plan.dimension, rows, uneven=plan.preflight.uneven_features),
         mean=mean_gap(rows, [row.at_p_lower for row in rows]),
         r_x_found=sum(row.tail.r_x is not None for row in rows),
         r_x_draws=sum(row.tail.draws for row in rows),

@@ -14,6 +14,7 @@ from smoothcert.schemas.figures import (
     AtMost,
 )
 from smoothcert.schemas.preflight import Engine, Preflight
+from smoothcert.schemas.scales import StatedScales
 from smoothcert.schemas.smoothing import Alpha, Draws
 from smoothcert.schemas.smoothing_query import Ceilings, CeilingsAt
 from smoothcert.vocabulary import Norm
@@ -21,7 +22,7 @@ from smoothcert.vocabulary import Norm
 Cause = Literal["draws", "model", "dimension", "noise", "radii"]
 
 # What decided a finished job's counts, and what can be asked of them afresh.
-_SAMPLING = ("sigma", "noise", "exponent", "n", "n0", "alpha", "select", "value_range")
+_SAMPLING = ("sigma", "noise", "exponent", "n", "n0", "alpha", "select", "value_range", "feature_scale")
 _FREE = ("norm", "confidence")
 _FILES = ("model", "dataset", "denoiser")
 
@@ -55,6 +56,8 @@ class SmoothingBoundRequest(JobRequest):
     """A model that runs between the noise and the classifier."""
     value_range: list[float] | None = Field(None, min_length=2, max_length=2)
     """The range that the images are meant to have, if it is not [0, 1]. σ and radii are in its units."""
+    feature_scale: StatedScales | None = None
+    """What σ and radii are multiplied by: a number for each feature or channel, a mask, or `std`. 0 freezes one."""
     r_x: bool = True
     """Search for Wu's R_x, the length of noise beyond which the class has under half of the votes."""
     r_x_draws: int = Field(400, ge=64, le=100_000)

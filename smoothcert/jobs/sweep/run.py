@@ -11,6 +11,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fitted_to
 from smoothcert.jobs.functions import function_of
 from smoothcert.jobs.sampling import SamplingPlan
+from smoothcert.jobs.scales import scales_for
 from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.jobs.sweep.schema import BestSigma, SweepLevel, SweepRequest, SweepResult, SweepRow
 from smoothcert.report.diagnosis import diagnose
@@ -32,7 +33,7 @@ class LevelPlan(Record):
 
     @property
     def dimension(self) -> int:
-        return math.prod(self.plan.preflight.shape)
+        return self.plan.preflight.dimension
 
 
 class SweepPlan(Plan):
@@ -69,7 +70,8 @@ def _plan_level(request: SweepRequest, number: int, context: Context) -> LevelPl
     model, sigma = request.model_at(number), request.sigmas[number]
     try:
         dataset = fitted_to(context.resources.dataset(request.dataset), context.resources.model(model))
-        level = request.level(number, math.prod(dataset.shape))
+        scales = scales_for(request.feature_scale, dataset, dataset, context.resources.model(model).feature_names)
+        level = request.level(number, scales.free(dataset.shape) if scales else math.prod(dataset.shape))
         return LevelPlan(request=level, plan=plan_certifying(level, context))
     except InputError as error:
         fields = {"sigma": f"sigmas.{number}"} | ({"model": f"models.{number}"} if request.models else {})
@@ -103,7 +105,12 @@ def summarise(request: SweepRequest, plan: SweepPlan, rows: Sequence[SweepRow], 
             sigma=level.request.sigma,
             model=level.request.model,
             mean=mean_gap(own, [row.at_p_lower for row in own]),
-            diagnosis=diagnose(level.request.model_copy(update={"radii": request.radii}), level.dimension, own),
+            diagnosis=diagnose(
+                level.request.model_copy(update={"radii": request.radii}),
+                level.dimension,
+                own,
+                uneven=level.plan.preflight.uneven_features,
+            ),
             preflight=level.plan.preflight,
             engine=level.plan.engine,
         )

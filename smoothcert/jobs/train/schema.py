@@ -11,6 +11,7 @@ from smoothcert.schemas.figures import (
     Exactly,
     ShareAtLeast,
 )
+from smoothcert.schemas.scales import Scales, StatedScales
 
 Method = Literal["plain", "noise", "consistency", "pgd", "gan"]
 TrainPreset = Literal["short", "wu", "fawzi-svhn", "fawzi-cifar10", "fawzi-dcgan"]
@@ -82,6 +83,8 @@ class TrainRequest(JobRequest):
     """Scale image files to this height and width."""
     value_range: list[float] | None = Field(None, min_length=2, max_length=2)
     """The range that the images are meant to have, if it is not [0, 1]. σ and epsilon are in its units."""
+    feature_scale: StatedScales | None = None
+    """What σ and epsilon are multiplied by: a number for each feature or channel, a mask, or `std`. 0 freezes one."""
     select: Select = Select()
     """Which inputs to train on."""
     holdout: int | None = Field(None, ge=0, le=10**9)
@@ -118,6 +121,8 @@ class TrainRequest(JobRequest):
             raise ValueError("The method `pgd` needs `epsilon`, the radius of its attack.")
         if not self.sigma and (self.noise != "gaussian" or self.exponent):
             raise ValueError("A choice of noise needs a `sigma` above 0.")
+        if self.feature_scale and not (self.sigma or self.epsilon):
+            raise ValueError("`feature_scale` scales `sigma` or `epsilon`. Give one of them.")
         if self.validation and self.holdout:
             raise ValueError("Give either `validation` or `holdout`.")
         for field, readers in _READERS.items():
@@ -155,6 +160,8 @@ class Recipe(Record):
     epsilon: Exactly | None
     norm: Literal["l2", "linf"] | None
     attack_steps: int | None
+    scales: Scales | None = None
+    """With `feature_scale`."""
     epochs: int
     batch_size: int
     optimizer: Optimizer

@@ -13,6 +13,7 @@ from smoothcert.errors import InputError
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import fit, fitted_to
 from smoothcert.jobs.preflight.units import check_units, unit_images
+from smoothcert.jobs.scales import as_tensor, scales_for
 from smoothcert.jobs.train.schema import Recipe, TrainRequest
 from smoothcert.measure.training.classifier import ClassifierTrainer, Defence
 from smoothcert.measure.training.draws import Purpose, TrainingDraws, initial_weights
@@ -24,6 +25,7 @@ from smoothcert.measure.training.trainer import Trainer
 from smoothcert.models import normalization
 from smoothcert.models.architectures import catalog
 from smoothcert.models.network import Network, Normalization, Resize
+from smoothcert.schemas.scales import Scales
 from smoothcert.theory.noise import make_noise
 
 LATENT = 100
@@ -45,6 +47,7 @@ class TrainingSetup:
     held_out: Examples
     schedule: TrainingSchedule
     defence: Defence
+    scales: Scales | None
 
     def trainer(self) -> Trainer:
         shape, device, seed = self.training.shape, self.training.device, self.request.fixed_seed
@@ -72,6 +75,7 @@ class TrainingSetup:
             epsilon=self.request.epsilon,
             norm=adversary.norm if adversary else None,
             attack_steps=adversary.steps if adversary else None,
+            scales=self.scales,
             inputs=len(self.training),
             held_out=len(self.held_out),
             seed=self.request.fixed_seed,
@@ -94,7 +98,8 @@ def set_up(request: TrainRequest, context: Context) -> TrainingSetup:
         )
     rows, kept = _split(request, len(data))
     network = replace(_copied(start) if start else _fresh(request, data, rows, context), resize=resize)
-    check_units(data, request.sigma or None, request.value_range, network)
+    check_units(data, None if request.feature_scale else request.sigma or None, request.value_range, network)
+    scales = scales_for(request.feature_scale, context.resources.dataset(request.dataset), data, network.feature_names)
     others = data
     if request.validation:
         others = _fitted(context.resources.dataset(request.validation), resize, start, request, "validation")
@@ -105,7 +110,7 @@ def set_up(request: TrainRequest, context: Context) -> TrainingSetup:
     classes = _blueprint(network).classes
     if network.role == "classifier":
         data, others = (part.for_classes(max(classes, 2), network.class_names) for part in (data, others))
-        network = replace(network, normalization=_normalization(request, start, data, rows))
+        network = replace(network, normalization=_normalization(request, start, data, rows, scales))
     elif _blueprint(network).shape != data.shape:
         raise InputError(
             f"The generator makes images of shape {_blueprint(network).shape}, and the data has {data.shape}.",
@@ -115,8 +120,8 @@ def set_up(request: TrainRequest, context: Context) -> TrainingSetup:
     held_out = Examples(others.take, others.labels, kept, data.shape, context.device)
     schedule = _schedule(request, network, training)
     context.limits.enforce("tensor_bytes", 4 * schedule.batch_size * math.prod(data.shape), "The size of one batch")
-    defence = _defence(request, data.shape, images=unit_images(data, None, network))
-    return TrainingSetup(request, network, data, training, held_out, schedule, defence)
+    defence = _defence(request, data.shape, scales, context.device, images=unit_images(data, None, network))
+    return TrainingSetup(request, network, data, training, held_out, schedule, defence, scales)
 
 
 def parameters(network: Network) -> int:
@@ -207,7 +212,7 @@ def _fresh(request: TrainRequest, data: Dataset, rows: NDArray[np.int64], contex
 
 
 def _normalization(
-    request: TrainRequest, start: Network | None, data: Dataset, rows: NDArray[np.int64]
+    request: TrainRequest, start: Network | None, data: Dataset, rows: NDArray[np.int64], scales: Scales | None
 ) -> Normalization:
     if start and request.normalize is None:
         return replace(start.normalization, source="file")
@@ -217,7 +222,8 @@ def _normalization(
     sample = data.take(rows[np.linspace(0, len(rows) - 1, count).astype(int)].tolist()).astype(np.float64)
     axes = (0, *range(2, sample.ndim))
     # That of the noisy inputs: a nearly constant feature would otherwise magnify its noise without bound.
-    std = np.hypot(sample.std(axes), request.sigma or 0)
+    scale = np.mean(as_tensor(scales, data.shape, torch.device("cpu")).numpy()[None], axes) if scales else 1
+    std = np.hypot(sample.std(axes), scale * (request.sigma or 0))
     return normalization.constants(sample.mean(axes).tolist(), np.where(std > 1e-12, std, 1).tolist(), "file")
 
 
@@ -242,15 +248,18 @@ def _schedule(request: TrainRequest, network: Network, training: Examples) -> Tr
     return replace(schedule, batch_size=min(schedule.batch_size, len(training)))
 
 
-def _defence(request: TrainRequest, shape: tuple[int, ...], *, images: bool) -> Defence:
+def _defence(
+    request: TrainRequest, shape: tuple[int, ...], scales: Scales | None, device: torch.device, *, images: bool
+) -> Defence:
     noise = adversary = None
     if request.sigma:
-        noise = make_noise(request.noise, sigma=request.sigma, dimension=math.prod(shape), exponent=request.exponent)
+        dimension = scales.free(shape) if scales else math.prod(shape)
+        noise = make_noise(request.noise, sigma=request.sigma, dimension=dimension, exponent=request.exponent)
     if request.epsilon:
         low, high = request.value_range or (0.0, 1.0)
         bounds = (low, high) if request.value_range or images else None
         widest = (high - low) * (math.sqrt(math.prod(shape)) if request.norm == "l2" else 1) / 2
-        if bounds and request.epsilon >= widest:
+        if bounds and not scales and request.epsilon >= widest:
             raise InputError(
                 f"An attack of radius {request.epsilon:g} in {request.norm} can turn every input into the same grey, "
                 f"since values run from {low:g} to {high:g}. For 0–255 units, give {request.epsilon / 255:.4g}.",
@@ -259,4 +268,5 @@ def _defence(request: TrainRequest, shape: tuple[int, ...], *, images: bool) -> 
         steps = request.attack_steps or ATTACK_STEPS["short" if request.preset == "short" else "paper"]
         adversary = Adversary(request.epsilon, request.norm, steps, bounds)
     consistent = request.chosen_method == "consistency"
-    return Defence(noise, adversary, (request.consistency_weight or CONSISTENCY_WEIGHT) if consistent else None)
+    weight = (request.consistency_weight or CONSISTENCY_WEIGHT) if consistent else None
+    return Defence(noise, adversary, weight, as_tensor(scales, shape, device).float() if scales else None)

@@ -8,10 +8,10 @@ Nothing here is trusted: `witness.check` decides what counts.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -53,6 +53,11 @@ class _Walk(NamedTuple):
     best_cost: Tensor
 
 
+def reach_among(inputs: Tensor) -> Tensor:
+    """A first step of a tenth of a typical image's length crosses most boundaries, and is still local."""
+    return lengths(inputs).clamp_min(math.sqrt(inputs[0].numel()))[:, None] / 10
+
+
 def expected_steps(steps: int, rivals: int) -> int:
     """About how many steps a search takes, race included."""
     return rivals * _laps(steps) + steps + 4
@@ -69,12 +74,17 @@ class Attack:
     reach: Tensor
     """(rows, 1). No step is longer in ℓ2 than this, or than the perturbation so far."""
     norm: str
-    bounds: tuple[float, float] | None
+    bounds: tuple[Any, Any] | None
+    """The least and greatest value: two numbers, or two tensors with one for each coordinate."""
     batches: Batches
     rivals: int = RIVALS
+    scales: Tensor | None = None
+    """For each coordinate: what its change is divided by, in the norm. 0 holds it still."""
 
     def search(self, steps: int, checkpoint: SearchCheckpoint) -> Tensor:
         """For each origin, the best point found, or the last one tried."""
+        if self.scales is not None:
+            return self._search_in_units(self.scales.flatten().float(), steps, checkpoint)
 
         def refine(walk: _Walk, number: int) -> _Walk:
             return self._step(walk, _falling(number / steps, *_REFINING_SHARES), _OVERSHOOT)
@@ -86,6 +96,24 @@ class Attack:
         walk = walk._replace(fooled=torch.zeros_like(walk.fooled))
         walk = checkpoint.loop("finish", walk, finish, _FINISHING_STEPS, until=lambda walk: bool(walk.fooled.all()))
         return self._points(self.origins, torch.where(walk.best_cost.isfinite()[:, None], walk.best, walk.delta))
+
+    def _search_in_units(self, scales: Tensor, steps: int, checkpoint: SearchCheckpoint) -> Tensor:
+        """Among the points divided by their scales, where the norm is a plain one."""
+        units = torch.where(scales > 0, scales, 1.0)
+        origins = self.origins / units
+
+        def unscaled(points: Tensor, rows: Tensor) -> Tensor:
+            return self.origins[rows] + (points - origins[rows]) * scales
+
+        plain = replace(
+            self,
+            view=lambda points, rows: self.view(unscaled(points, rows), rows),
+            origins=origins,
+            reach=reach_among(origins[:, scales > 0]),
+            bounds=self.bounds and (self.bounds[0] / units, self.bounds[1] / units),
+            scales=None,
+        )
+        return unscaled(plain.search(steps, checkpoint), self._rows())
 
     def _race(self, steps: int, checkpoint: SearchCheckpoint) -> _Walk:
         laps, zeros = _laps(steps), torch.zeros_like(self.origins)

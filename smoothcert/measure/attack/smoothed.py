@@ -18,8 +18,8 @@ from torch import Tensor
 from smoothcert.engine.noisy import Span, from_rows
 from smoothcert.engine.streams import Phase
 from smoothcert.engine.votes import Voter
-from smoothcert.measure.attack.search import Attack, View
-from smoothcert.measure.attack.targets import log_scores, reach_among
+from smoothcert.measure.attack.search import Attack, View, reach_among
+from smoothcert.measure.attack.targets import log_scores
 from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.gradients import TINY, Batches, TensorFunction, lengths
 from smoothcert.measure.witness import UNDECIDED, Witnesses, check
@@ -62,6 +62,8 @@ class SmoothedTarget:
     batches: Batches
     round_draws: int
     """The most draws between two chances to pause."""
+    scales: Tensor | None = None
+    """With the shape of one input: what each value's change is divided by, in the norm."""
 
     def bracket(self, inputs: Tensor, indices: list[int], checkpoint: SearchCheckpoint) -> list[Bracket]:
         pairs = list(zip(inputs, indices, strict=True))
@@ -89,12 +91,13 @@ class SmoothedTarget:
             now = self._decide(perturbed[0], (index, number), candidate_looks(self.n), checkpoint, leaving=known)
             return torch.full_like(classes, now)
 
-        length = max(float(lengths((point - x)[None])), TINY)
+        change = point - x if self.scales is None else ((point - x) / self.scales).nan_to_num(0.0)
+        length = max(float(lengths(change[None])), TINY)
         heading, sigma = (point - x) / length, self.voter.streams.noise.sigma
         place = self._place(x, index, known, heading, length, checkpoint)
         for number, offset in enumerate(_OFFSETS, 1):
             candidate = self._along(x, heading, place + offset * sigma)
-            found = check(partial(judge, number), x[None], classes, candidate[None], self.norm)
+            found = check(partial(judge, number), x[None], classes, candidate[None], self.norm, self.scales)
             if found.distance.isfinite():
                 break
         return Bracket(known, certified, found)
@@ -121,7 +124,7 @@ class SmoothedTarget:
             return View(scores(points, rows)[0] + boost[rows])
 
         origins, reach = inputs.flatten(1), reach_among(inputs)
-        attack = Attack(view, origins, classes, reach, self.norm, self.bounds, self.batches, _RIVALS)
+        attack = Attack(view, origins, classes, reach, self.norm, self.bounds, self.batches, _RIVALS, self.scales)
         return attack.search(self.steps, checkpoint)
 
     def _place(

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from smoothcert.measure.attack.search import Attack, View
+from smoothcert.measure.attack.search import Attack, View, reach_among
 from smoothcert.measure.checkpoint import SearchCheckpoint
 from smoothcert.measure.gradients import Batches, Forms, lengths
 from smoothcert.measure.witness import Witnesses, by_logits, check, distance_between
@@ -28,11 +28,6 @@ def log_scores(scores: Tensor) -> Tensor:
     return torch.where(probabilities, scores.clamp_min(1e-37).log(), scores) if probabilities.any() else scores
 
 
-def reach_among(inputs: Tensor) -> Tensor:
-    """A first step of a tenth of a typical image's length crosses most boundaries, and is still local."""
-    return lengths(inputs).clamp_min(math.sqrt(inputs[0].numel()))[:, None] / 10
-
-
 @dataclass(frozen=True)
 class SearchTarget:
     classifiers: Forms
@@ -41,6 +36,8 @@ class SearchTarget:
     bounds: tuple[float, float] | None
     steps: int
     batches: Batches
+    scales: Tensor | None = None
+    """With the shape of one input: what each value's change is divided by, in the norm."""
 
     def logits(self, inputs: Tensor) -> Tensor:
         return self.batches.forward(self.classifiers.plain, inputs)
@@ -53,10 +50,12 @@ class SearchTarget:
 
         def confirm(points: Tensor) -> Witnesses:
             points = points if self.bounds is None else points.clamp(*self.bounds)
-            return check(by_logits(self.logits), inputs, classes, points.view(inputs.shape), self.norm)
+            return check(by_logits(self.logits), inputs, classes, points.view(inputs.shape), self.norm, self.scales)
 
         origins = inputs.flatten(1)
-        attack = Attack(view, origins, classes, reach_among(inputs), self.norm, self.bounds, self.batches)
+        attack = Attack(
+            view, origins, classes, reach_among(inputs), self.norm, self.bounds, self.batches, scales=self.scales
+        )
         return _stretched(confirm, origins, checkpoint.once("unconstrained", partial(attack.search, self.steps)))
 
     def in_range(

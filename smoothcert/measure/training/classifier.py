@@ -27,6 +27,8 @@ class Defence:
     noise: Noise | None = None
     adversary: Adversary | None = None
     consistency_weight: float | None = None
+    scales: Tensor | None = None
+    """With the shape of one input: what the noise and the adversary's steps are multiplied by."""
 
 
 class ClassifierTrainer(Trainer):
@@ -76,7 +78,7 @@ class ClassifierTrainer(Trainer):
         self.model.eval()
         trials, noise = {"clean_accuracy": x}, None
         if self.defence.noise:
-            noise = draws.noise(self.defence.noise, x)
+            noise = draws.noise(self.defence.noise, x, self.defence.scales)
             trials["noisy_accuracy"] = x + noise
         if self.defence.adversary:
             attacked = self._attacked(self.defence.adversary, x, y, noise, draws)
@@ -86,7 +88,7 @@ class ClassifierTrainer(Trainer):
         self.model.train()
 
     def _disturbed(self, x: Tensor, y: Tensor, draws: TrainingDraws, strength: float = 1.0) -> Tensor:
-        noise = draws.noise(self.defence.noise, x) if self.defence.noise else None
+        noise = draws.noise(self.defence.noise, x, self.defence.scales) if self.defence.noise else None
         if adversary := self.defence.adversary:
             self.model.eval()
             x = self._attacked(replace(adversary, epsilon=strength * adversary.epsilon), x, y, noise, draws)
@@ -97,4 +99,4 @@ class ClassifierTrainer(Trainer):
         self, adversary: Adversary, x: Tensor, y: Tensor, noise: Tensor | None, draws: TrainingDraws
     ) -> Tensor:
         model = self.model if noise is None else lambda point: self.model(point + noise)
-        return adversary.perturb(model, x, y, draws.uniform(x))
+        return adversary.perturb(model, x, y, draws.uniform(x), self.defence.scales)

@@ -32,9 +32,12 @@ class TrainingDraws:
     def choices(self) -> np.random.Generator:
         return np.random.default_rng(seed_sequence(self._seed, *self._key, 0))
 
-    def noise(self, noise: Noise, like: Tensor) -> Tensor:
-        """One draw for each input of the batch `like`."""
-        return self._tensor(noise.sample(self._source, len(like))).reshape(like.shape)
+    def noise(self, noise: Noise, like: Tensor, scales: Tensor | None = None) -> Tensor:
+        """One draw for each input of the batch `like`. With `scales`, `noise` is for those above 0."""
+        drawn = self._tensor(noise.sample(self._source, len(like)))
+        if scales is None:
+            return drawn.reshape(like.shape)
+        return like.new_zeros(like.shape).masked_scatter(scales > 0, drawn) * scales
 
     def uniform(self, like: Tensor) -> Tensor:
         """On (-1, 1)."""

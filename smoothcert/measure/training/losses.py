@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -35,8 +35,22 @@ class Adversary:
     bounds: tuple[float, float] | None
     """The range that a perturbed input must keep to."""
 
-    def perturb(self, model: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, start: Tensor) -> Tensor:
-        """Inputs within epsilon of `x` and of high loss. `start`, uniform on (-1, 1), sets the first guess."""
+    def perturb(
+        self, model: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, start: Tensor, scales: Tensor | None = None
+    ) -> Tensor:
+        """Inputs within epsilon of `x` and of high loss. `start`, uniform on (-1, 1), sets the first guess.
+
+        With `scales`, epsilon bounds the changes divided by them.
+        """
+        if scales is not None:
+
+            def moved(shift: Tensor) -> Tensor:
+                return (x + shift * scales).clamp(*self.bounds or (-math.inf, math.inf))
+
+            unbounded = replace(self, bounds=None)
+            return moved(
+                unbounded.perturb(lambda shift: model(moved(shift)), torch.zeros_like(x), y, start * (scales > 0))
+            )
         reach = self.epsilon if self.norm == "linf" else self.epsilon / math.sqrt(x[0].numel())
         stride = self.epsilon * min(2.5 / self.steps, 1.25)
         point = self._project(x, reach * start)

@@ -10,6 +10,7 @@ from smoothcert.results.compare import compare
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.wording import DOWN, LEAST_P_VALUE, NORMS, UP, counted, given, percent, sure
 from smoothcert.schemas.gate import CompareQuery
+from smoothcert.schemas.scales import same_scales
 
 _LOGS = (
     "Anything in a log. It has no counts to check, and records neither α nor the norm. Its radii may have been rounded "
@@ -27,7 +28,7 @@ def accuracy_section(curves: Sequence[Curve], radii: Sequence[float]) -> Section
         caption += " A job with radii averages over those alone, so its average is lower."
     if not all(curve.speaks_of(radius) for curve in curves for radius in radii):
         caption += f" {DASH}"
-    title = f"{share_name(curves)} at each {radius_name(curves).replace('R', 'r')}"
+    title = f"{share_name(curves)} at each {radius_name(curves).replace('R', 'r').replace('Sc', 'sc')}"
     tables = [Table("accuracy", title, columns, rows, caption, "certificate")]
     if bounded := [curve for curve in curves if curve.bounded]:
         rows = [[one.name, *map(one.lower_bound, radii), 100 * one.confidence] for one in bounded]
@@ -78,6 +79,11 @@ def _check_comparable(curves: Sequence[Curve]) -> None:
     if len(norms := {curve.norm: curve.name for curve in curves if curve.norm}) > 1:
         found = ", ".join(f"{name} in {NORMS[norm]}" for norm, name in norms.items())
         raise InputError(f"Radii in different norms cannot share a figure: {found}. Report each norm by itself.")
+    for curve in curves:
+        if not same_scales(curves[0].scales, curve.scales):
+            raise InputError(
+                f"{curves[0].name} and {curve.name} differ in feature_scale, and so in their radii's units."
+            )
     if len(kinds := {curve.labelled: curve.name for curve in curves}) > 1:
         raise InputError(f"{kinds[False]} has no labels, so it has no accuracy to set beside that of {kinds[True]}.")
 

@@ -10,7 +10,7 @@ from smoothcert.report.sources import JobSource
 from smoothcert.results.wording import DOWN, given, number, percent, shortened
 from smoothcert.schemas.preflight import DryRunResult, Preflight
 
-_UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake", "sample")
+_UNLISTED = ("kind", "dry_run", "inputs", "class_names", "intake", "sample", "columns", "scales", "uneven_features")
 
 
 def facts(title: str, record: BaseModel | Mapping[str, Any]) -> Facts:

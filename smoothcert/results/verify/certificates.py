@@ -1,6 +1,5 @@
 """Check each certificate against its counts, under the schedule that the result records."""
 
-import math
 from collections.abc import Iterator
 from typing import cast
 
@@ -16,6 +15,7 @@ from smoothcert.results.verify.findings import (
     differences,
     grid_problem,
     recorded_size,
+    scale_problems,
     selection_problems,
 )
 from smoothcert.theory.noise.grid import rounding_allowance
@@ -48,9 +48,10 @@ def _claims_a_grid(found: Certificates) -> bool:
 
 def _certificate_problems(found: Certificates, on_grid: bool) -> Iterator[str]:
     request, figures, rows = found.request, found.figures, found.rows
-    if figures.dimension < 1 or figures.dimension != math.prod(found.preflight.shape):
+    if figures.dimension < 1 or figures.dimension != found.preflight.dimension:
         yield f"dimension is {figures.dimension}, but an input has the shape {found.preflight.shape}."
         return
+    yield from scale_problems(request.feature_scale, found.preflight)
     if not rows:
         yield "There are no rows."
         return

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from smoothcert.errors import InputError
+from smoothcert.models.onnx.external import packed_with_data
 from smoothcert.results.certificates import certificates_in
 from smoothcert.results.hashes import path_hash
 from smoothcert.results.saved import SavedJob
@@ -29,7 +30,8 @@ def sampled_in(job: SavedJob) -> list[Sampled]:
 
 def check_files(job: SavedJob, files: Sequence[Path], checks: Checks) -> None:
     sources = job.result.provenance.files if job.result.provenance else {}
-    hashes = {path_hash(path): path for path in files}
+    with TemporaryDirectory(prefix="smoothcert-") as scratch:
+        hashes = {path_hash(packed_with_data(path, Path(scratch))): path for path in files}
     for field, source in sources.items():
         if source.sha256 in hashes:
             checks.files[field] = hashes[source.sha256]

@@ -1,10 +1,13 @@
 """What a verification has found so far, and the checks that all kinds share."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from smoothcert.schemas.base import Select
 from smoothcert.schemas.gate import Verification
@@ -81,6 +84,24 @@ def class_problems(row: Any, classes: int) -> Iterator[str]:
     for name in ("label", "prediction", "candidate"):
         if (number := getattr(row, name, None)) is not None and not 0 <= number < classes:
             yield f"{name} is {number}, but the model's classes are 0 to {classes - 1}."
+
+
+def scale_problems(stated: Any, preflight: Preflight) -> Iterator[str]:
+    """The recorded scales must be the request's, though perhaps in another order. A replay shows that they ran."""
+    scales = preflight.scales
+    if scales is None or stated is None:
+        if scales or stated:
+            yield "The request and the preflight disagree on whether there is a feature_scale."
+        return
+    spread = len(scales.shape) == len(preflight.shape) and math.prod(scales.shape) == len(scales.values)
+    if not spread or any(own not in (1, size) for own, size in zip(scales.shape, preflight.shape, strict=True)):
+        yield f"The recorded scales do not fit an input of shape {preflight.shape}."
+    elif (scales.source == "std") != (stated == "std") or min(scales.values) < 0:
+        yield "The recorded scales are not the request's feature_scale."
+    elif stated != "std":
+        numbers = np.ravel(list(stated.values()) if isinstance(stated, dict) else stated)
+        if Counter(scales.values) - Counter(numbers.tolist()):
+            yield "The recorded scales are not the request's feature_scale."
 
 
 def grid_problem(step: float | None, noise: Noise) -> str | None:

@@ -1,13 +1,12 @@
 """Check a `gate` job's verdict against its counts, under the schedule that it records."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 from smoothcert.jobs.gate.figures import evidence_of, gate_figures
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.results.saved import SavedJob
-from smoothcert.results.verify.findings import Checks, class_problems, differences, grid_problem
+from smoothcert.results.verify.findings import Checks, class_problems, differences, grid_problem, scale_problems
 from smoothcert.theory.noise.grid import rounding_allowance
 from smoothcert.theory.sequential.schedule import GateSchedule
 from smoothcert.theory.sequential.soundness import is_stop, schedule_faults
@@ -22,7 +21,7 @@ def check_gate(job: SavedJob, checks: Checks) -> None:
     rows = cast("list[GateRow]", job.rows)
     problems = [*_schedule_problems(request, result)] or [*_row_problems(request, result, rows)]
     if not problems:
-        due = gate_figures(request, evidence_of(result.schedule, rows))
+        due = gate_figures(request, evidence_of(result.schedule, rows), result.preflight)
         for name in ("lower_bound", "upper_bound"):
             if abs(due[name] - getattr(result, name)) < _SEARCH_ERROR:
                 del due[name]
@@ -50,9 +49,10 @@ def _schedule_problems(request: GateRequest, result: GateResult) -> Iterator[str
     if not 0 < schedule.inputs <= request.select.size(sample.dataset_inputs) or sample.dataset_inputs > _MOST_INPUTS:
         yield f"schedule.inputs is {schedule.inputs:,}, which the request cannot select."
         return
-    if (dimension := math.prod(result.preflight.shape)) < 1:
+    if (dimension := result.preflight.dimension) < 1:
         yield f"An input cannot have the shape {result.preflight.shape}."
         return
+    yield from scale_problems(request.feature_scale, result.preflight)
     noise = request.noise_at(request.sigma, dimension)
     if problem := grid_problem(step or 0, noise):
         yield problem

@@ -1,0 +1,149 @@
+"""Lay a request's `feature_scale` over the inputs, or see that they need one."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.entry import some
+from smoothcert.errors import InputError
+from smoothcert.jobs.cache import kept_with
+from smoothcert.jobs.fitting import dataset_key
+from smoothcert.schemas.scales import GREATEST_SCALE, LEAST_SCALE, Scales
+
+_MEASURED_VALUES, _FEWEST_MEASURED = 2**24, 64
+UNEVEN = "The features' standard deviations run"
+"""How the note opens that suggests `feature_scale`."""
+_WIDE_RATIO = 20
+"""The ratio of two features' spreads from which no one σ suits both."""
+
+
+def scales_for(
+    stated: Any, as_read: Dataset, fitted: Dataset, model_names: tuple[str, ...] | None = None
+) -> Scales | None:
+    """In the order of `fitted`, the dataset as the model gets it. `stated` is in the order of the user's own data.
+
+    `model_names` are the model's names for features that have none of their own.
+    """
+    if stated is None:
+        return None
+    shape, names = fitted.shape, fitted.info.columns
+    if stated == "std":
+        values = kept_with([scales_for], ("std", dataset_key(fitted)), lambda: _deviations(fitted))
+    elif isinstance(stated, dict):
+        values = _by_name(stated, names or model_names)
+    else:
+        values = _laid_out(np.array(stated, np.float64), fitted)
+        if names and as_read.info.columns not in (None, names) and len(shape) == 1:
+            values = _by_name(dict(zip(as_read.info.columns or (), values.tolist(), strict=True)), names)
+    if not values.any():
+        raise _refusal("The inputs do not vary, so they have no standard deviations. Give the scales as numbers.")
+    listed = list(names) if names and len(names) == values.size else None
+    source = "std" if stated == "std" else "user"
+    return Scales(source=source, values=values.ravel().tolist(), shape=list(values.shape), names=listed)
+
+
+def as_tensor(scales: Scales, shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """In float64, with the shape of one input."""
+    return torch.tensor(scales.values, dtype=torch.float64, device=device).view(scales.shape).expand(shape)
+
+
+def _refusal(message: str) -> InputError:
+    return InputError(message, field="feature_scale")
+
+
+def _by_name(stated: dict[str, float], names: tuple[str, ...] | None) -> NDArray[np.float64]:
+    if names is None:
+        raise _refusal("The inputs have no column names. Give the scales as a list, in the order of the features.")
+    if strays := [name for name in stated if name not in names]:
+        raise _refusal(f"The inputs have no feature called {some(strays)}.")
+    if missing := [name for name in names if name not in stated]:
+        raise _refusal(f"There is no scale for {some(missing)}. Give each feature one; 0 freezes it.")
+    return np.array([stated[name] for name in names], np.float64)
+
+
+def _channel_axes(dataset: Dataset) -> list[int]:
+    """The axis of the features or the channels, if there is one. A series may be (channels, time) or the reverse."""
+    shape = dataset.shape
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    if len(long) == 2 and (len(shape) == 2 or shape[0] == 1):
+        shorter, longer = sorted(long, key=shape.__getitem__)
+        return [shorter] if dataset.info.format != "images" and 2 * shape[shorter] <= shape[longer] else []
+    return long[:1] if len(long) == 1 or shape[0] > 1 else []
+
+
+def _laid_out(stated: NDArray[np.float64], dataset: Dataset) -> NDArray[np.float64]:
+    """With as many axes as an input, each of its length or of length 1."""
+    shape, info = dataset.shape, dataset.info
+    given, ones = info.given_shape or shape, [1] * len(shape)
+    if stated.shape in (given, (math.prod(shape),)) and not (info.format == "images" and shape[0] > 1):
+        return np.moveaxis(stated.reshape(*shape[1:], shape[0]), -1, 0) if info.channels_last else stated.reshape(shape)
+    if len(shape) > 2 and stated.shape == shape[1:]:
+        return stated[None]
+    for axis in _channel_axes(dataset):
+        if stated.shape == (shape[axis],):
+            return stated.reshape(*ones[:axis], -1, *ones[axis + 1 :])
+    if stated.shape == (1,) and len(shape) > 2 and shape[0] == 1:
+        return stated.reshape(ones)
+    forms = [f"{shape[axis]:,} numbers, one for each channel" for axis in _channel_axes(dataset) if len(shape) > 1]
+    forms += [f"a mask of shape {shape[1:] if info.format == 'images' else given}"] * (len(shape) > 1)
+    raise _refusal(
+        f"feature_scale has the shape {stated.shape}, and an input has {given}. "
+        f"Give {', or '.join(forms) or f'{shape[0]:,} numbers, one for each feature'}."
+    )
+
+
+def _deviations(dataset: Dataset) -> NDArray[np.float64]:
+    """Of each feature, or each channel. They have four digits, so that every machine finds the same."""
+    count = min(max(_MEASURED_VALUES // math.prod(dataset.shape), _FEWEST_MEASURED), len(dataset))
+    x = dataset.take(np.sort(np.random.default_rng(0).choice(len(dataset), count, replace=False)).tolist())
+    over = (0, *(axis + 1 for axis in range(len(dataset.shape)) if axis not in _channel_axes(dataset)))
+    varies = x.max(over, keepdims=True) > x.min(over, keepdims=True)
+    found = (x.std(over, np.float64, keepdims=True).clip(LEAST_SCALE, GREATEST_SCALE) * varies)[0]
+    return np.array([float(f"{value:.4g}") for value in found.ravel()]).reshape(found.shape)
+
+
+def scale_notes(scales: Scales) -> list[str]:
+    notes = ["σ and all distances are scaled: each feature's change is divided by its scale."]
+    if frozen := [str(name) for name, value in zip(scales.names or (), scales.values, strict=False) if not value]:
+        notes.append(f"Nothing is said of changes to {some(frozen)}, whose scale is 0.")
+    elif 0 in scales.values:
+        notes.append(f"Nothing is said of changes where the scale is 0: {scales.values.count(0):,} of the scales.")
+    if scales.source == "std":
+        notes.append(
+            "The scales are this dataset's standard deviations, and other data would give another smoothed classifier. "
+            "To serve this one, cite its certification as job, or give the recorded scales as numbers."
+        )
+    return notes
+
+
+def require_felt(scales: Scales, sigma: float, x: NDArray[np.float32]) -> None:
+    """Raise InputError where float32 would round away a feature's noise, for some inputs `x`."""
+    noise = sigma * np.broadcast_to(np.reshape(scales.values, scales.shape), x.shape[1:])
+    gaps = np.spacing(np.abs(x).max(0))
+    if (lost := np.flatnonzero((noise > 0) & (noise < 16 * gaps))).size:
+        first = int(lost[0])
+        raise _refusal(
+            f"Feature {scales.names[first] if scales.names else first} would get noise of {noise.flat[first]:.3g}, "
+            f"where float32 numbers lie {gaps.flat[first]:.3g} apart, so it would be rounded away. Centre it, raise "
+            "its scale, or freeze it with a scale of 0."
+        )
+
+
+def uneven_note(dataset: Dataset, sigma: float, x: NDArray[np.float32]) -> str | None:
+    """For a table on which this σ drowns some features and is small beside others. `x` are some of its inputs."""
+    spreads = x.std(0, np.float64)
+    spreads = spreads[spreads > 0]
+    low, high = dataset.value_range
+    if x.ndim != 2 or not spreads.size or 0 <= low <= high <= 1 or dataset.info.divided_by == 255:
+        return None
+    if spreads.max() < _WIDE_RATIO * spreads.min():
+        return None
+    return (
+        f"{UNEVEN} from {spreads.min():.3g} to {spreads.max():.3g}, so no one σ suits "
+        f'them all: {sigma:g} drowns {np.sum(spreads < sigma):,} of {spreads.size:,}. Give feature_scale "std", which '
+        "is --feature-scale std, and a σ such as 0.3."
+    )
