@@ -1,6 +1,8 @@
 """The limits on a request's body, checked before a route parses it."""
 
 import codecs
+import json
+from typing import Any
 
 from pydantic_core import from_json
 from starlette.datastructures import MutableHeaders
@@ -69,6 +71,16 @@ class Bodies:
             depth += 1
             level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]
         self._limits.enforce("json_depth", depth, "The depth of this JSON")
+        json.loads(body or b"null", object_pairs_hook=_refuse_repeats)
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The route would keep the last of two values for one key, and so drop a requirement in silence."""
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) is not value and found[name] != value:
+            raise InputError("This field is given more than once. Keep the one you mean.", field=name[:200])
+    return found
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

@@ -10,6 +10,7 @@ from torch import nn
 
 from smoothcert.api.keywords import Model
 from smoothcert.api.running import Outcome, drafted_files, following, outcome_of
+from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError
 from smoothcert.inputs import ModelReading, draft, with_labels
 from smoothcert.jobs.certify.schema import CertifyResult, CertifyRow
@@ -17,7 +18,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.fitting import as_certified
 from smoothcert.jobs.kinds import KINDS
 from smoothcert.jobs.opening import opened
-from smoothcert.jobs.predict.certified import certified_preflight
+from smoothcert.jobs.predict.certified import certified_preflight, require_same_intake
 from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, PredictRow
 from smoothcert.limits import Limits
 from smoothcert.results.saved import SavedJob
@@ -47,6 +48,7 @@ class SmoothedClassifier(nn.Module):
         job: A certification or a gate, as its outcome or its saved file. σ, the noise and the model's options are
             taken from it, and a model or a denoiser that it did not certify is refused.
         sigma, noise, exponent, denoiser, value_range, feature_scale, device: As for `certify`.
+        divide_by: What each call's inputs are divided by. It is needed where `job` had one.
         options: What the model's file does not say, as for `certify`.
 
     >>> smoothed = SmoothedClassifier(nn.Identity(), sigma=1.0)
@@ -67,6 +69,7 @@ class SmoothedClassifier(nn.Module):
         denoiser: Model | None = None,
         value_range: Sequence[float] | None = None,
         feature_scale: FeatureScale | None = None,
+        divide_by: float | None = None,
         device: str | torch.device | None = None,
         **options: Unpack[ModelReading],
     ) -> None:
@@ -76,14 +79,15 @@ class SmoothedClassifier(nn.Module):
         request, files, read_as = following(drafted.request, *drafted_files(drafted))
         request.check()
         assert isinstance(request, PredictRequest)
-        scales = request.feature_scale
-        with opened(request, files, read_as, Limits()) as resources:
+        scales, certified = request.feature_scale, None
+        with opened(request, files, read_as, Limits(), data_follows=True) as resources:
             if request.job:
                 certified = certified_preflight(request, Context(resources))
                 settled = as_certified(resources.model("model"), certified)
                 resources = replace(resources, things={**resources.things, "model": settled})
                 scales = _as_numbers(request.feature_scale, certified, by_name=bool(settled.feature_names))
-        self._resources, self._device, self._job = resources, device, request.job
+        self._resources, self._device, self._job, self._certified = resources, device, request.job, certified
+        self._reading = {"dataset": DataOptions(divide_by=divide_by)}
         self._fields = request.model_dump(include=_SHARED) | {"feature_scale": scales}
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -111,7 +115,10 @@ class SmoothedClassifier(nn.Module):
     ) -> Outcome[CertifyResult, CertifyRow]:
         """As `smoothcert.certify`."""
         fields = {"radii": radii, "n": n, "n0": n0, "alpha": alpha, "norm": norm, "stopping": stopping, "seed": seed}
-        return self._run("certify", x, y, fields)
+        outcome = self._run("certify", x, y, fields)
+        if self._certified:
+            require_same_intake(self._certified, outcome.result.preflight, inline=False)
+        return outcome
 
     def _run(self, kind: str, x: Any, y: Any, fields: Mapping[str, Any]) -> Outcome[Any, Any]:
         if x is None:
@@ -119,5 +126,5 @@ class SmoothedClassifier(nn.Module):
         request = parse(KINDS[kind].request, {**self._fields, **fields, "dataset": "dataset"}).seeded()
         request.check()
         data = {"dataset": (x, y) if isinstance(x, tuple) else with_labels(x, y)}
-        with opened(request, data, {}, Limits(), already=self._resources) as resources:
+        with opened(request, data, self._reading, Limits(), already=self._resources) as resources:
             return outcome_of(request, resources, None, self._device, Limits())

@@ -1,7 +1,9 @@
 """Draw some of a result's rows again, to see that its counts came from the model."""
 
+import math
 import secrets
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,20 +13,23 @@ from smoothcert.api.running import context_on, recorded_options, require_recorde
 from smoothcert.engine.noisy import Span
 from smoothcert.engine.streams import Phase
 from smoothcert.errors import InputError
+from smoothcert.jobs.gate.schema import GateResult, GateRow
 from smoothcert.jobs.opening import opened
+from smoothcert.jobs.preflight.fair_sample import training_doubts
 from smoothcert.jobs.smoothed import Smoothed, smoothed_for
 from smoothcert.limits import Limits
 from smoothcert.results.saved import SavedJob
-from smoothcert.results.verify.files import sampled_in
+from smoothcert.results.verify.files import UNRECORDED_DOUBT, sampled_in
 from smoothcert.results.verify.findings import Checks
 from smoothcert.results.wording import counted
 from smoothcert.schemas.base import Provenance
 from smoothcert.schemas.preflight import Engine
 from smoothcert.theory.confidence import lead_p_value
+from smoothcert.theory.sequential.schedule import GateSchedule
 
 _FLIPS = 1e-4
 """The share of votes, beyond one, that may be so nearly tied that another kernel or batch size turns them."""
-_FALSE_ALARM = 1e-6
+_FALSE_ALARM, _POOLED_ERRORS = 1e-6, 6
 
 
 def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, *, device: str | None = None) -> None:
@@ -41,7 +46,7 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
     places = [(level, place) for level, (_, _, rows) in enumerate(sampled) for place in range(len(rows))]
     picked = sorted(secrets.SystemRandom().sample(places, min(count, len(places))))
     engines = [level.engine for level in getattr(job.result, "levels", [job.result])]
-    inexact = False
+    inexact, gap, variance = False, 0, 0.0
     for level in sorted({level for level, _ in picked}):
         request, preflight, rows = sampled[level]
         settled = preflight if getattr(request, "job", None) else None
@@ -57,12 +62,24 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
             if (classes := smoothed.engine.model.classes) != preflight.classes:
                 checks.problems.append(f"The model has {classes} classes, but the result records {preflight.classes}.")
                 return
+            if request.kind != "predict" and preflight.fair:
+                checks.problems += [f"{UNRECORDED_DOUBT} {doubt}" for doubt in training_doubts(smoothed)]
             exact = _same_draws(provenance, engines[level], smoothed.record())
             inexact |= not exact
-            for row in (rows[place] for at, place in picked if at == level):
+            for place in (place for at, place in picked if at == level):
+                row = rows[place]
+                if exact and isinstance(job.result, GateResult) and not row.recount:
+                    checks.problems += _path_problems(smoothed, job.result.schedule, place, row)
                 for name, stated, found, draws in _counts(smoothed, request.kind, row):
                     if not _agree(stated, found, draws, exact=exact, level=_FALSE_ALARM / len(picked)):
                         checks.problems.append(f"Row {row.index}: {name} is {stated}, but the model gives {found}.")
+                    if not exact and name == "votes":
+                        gap, variance = (
+                            gap + stated - found,
+                            variance + (stated + found) * (1 - (stated + found) / (2 * draws)),
+                        )
+    if abs(gap) > _POOLED_ERRORS * math.sqrt(variance):  # A gate's rows have too few draws to be judged one by one.
+        checks.problems.append(f"Together those rows have {gap:+,} votes more than the model gives, beyond all chance.")
     checks.checked.append(f"The counts of {counted(len(picked), 'random row')}, drawn again from the recorded seed.")
     if inexact:
         checks.not_checked.append(
@@ -97,6 +114,19 @@ def _counts(smoothed: Smoothed, kind: str, row: Any) -> Iterator[tuple[str, int,
         yield "runner_up_votes", row.runner_up_votes, max(counts), row.draws
     elif row.draws:  # The class needs no second look: a certificate holds for whichever has these votes.
         yield "votes", row.votes, votes(Phase.ESTIMATE, row.draws)[row.candidate], row.draws
+
+
+def _path_problems(smoothed: Smoothed, schedule: GateSchedule, place: int, row: GateRow) -> Iterator[str]:
+    """A row's score is fair only if its test did not stop at an earlier look."""
+    stops = next(test.stops for test in reversed(schedule.tests) if test.first <= place)
+    looks = [look for look in stops.looks if look <= row.draws]
+    x = torch.from_numpy(smoothed.dataset.take([row.index]))[0]
+    spans = [Span(x, Phase.GATE, row.index, start, stop) for start, stop in pairwise([0, *looks])]
+    votes = smoothed.voter().count(spans)[:, row.label].cumsum().tolist()
+    for look, so_far in zip(looks[:-1], votes, strict=False):
+        if votes[-1] == row.votes and stops.next_look(look, look - so_far) == look:  # Else a close vote has turned.
+            yield f"Row {row.index}: its test stops after {look} draws, not {row.draws}."
+            return
 
 
 def _agree(stated: int, found: int, draws: int, *, exact: bool, level: float) -> bool:

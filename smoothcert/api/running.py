@@ -17,6 +17,7 @@ from smoothcert.jobs.opening import Options, finished, loader_options, opened, s
 from smoothcert.limits import Limits
 from smoothcert.models.network import Network
 from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify import require_verified
 from smoothcert.schemas.base import JobRequest, ResultT, RowT, Source
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import overlaid
@@ -80,8 +81,8 @@ def run(
     Args:
         request: The job's fields, as HTTP takes them, with ids of your own choice for its files.
         files: What each id stands for. A model is whatever `certify` takes, a `UserModel`, a `TrustedModel`, or a
-            `Network`, which stays warm from one call to the next. A dataset is a path, `(x, y)` or a `Dataset`. An earlier job is its
-            `Outcome` or its saved file.
+            `Network`, which stays warm from one call to the next. A dataset is a path, `(x, y)` or a `Dataset`.
+            An earlier job is its `Outcome` or its saved file.
         progress: Called every second or so, with the units done and their total.
         options: How to read each file, by its id: `LoadOptions` or `DataOptions`.
         device: By default CUDA where there is one.
@@ -110,7 +111,10 @@ def following(
     id = getattr(request, "job", None)
     if request.kind != "predict" or id is None or id not in files:
         return request, files, options
-    earlier = finished(files[id])
+    given = SavedJob.read(files[id]) if isinstance(files[id], str | PathLike) else files[id]
+    if isinstance(given, SavedJob) and given.result.kind in ("certify", "gate"):
+        require_verified(given)
+    earlier = finished(given)
     request, merged = request.following(earlier.request), dict(options)
     recorded = earlier.result.provenance.files if earlier.result.provenance else {}
     for cited in request.file_refs():

@@ -1,5 +1,8 @@
 """`smoothcert gate`: run a `gate` job, or put the question to a job that has finished."""
 
+import math
+import secrets
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +10,15 @@ import click
 
 from smoothcert.cli.fields import FieldOption, Number, SchemaCommand
 from smoothcert.cli.kinds import JobCall, job_options, request_parameters
-from smoothcert.cli.options import Output, load_job
-from smoothcert.cli.results import Outputs, deliver
+from smoothcert.cli.options import EXIT_CODES, Output, load_job
+from smoothcert.cli.results import deliver
 from smoothcert.cli.tables import function_lines, show, table, wrapped
+from smoothcert.errors import SmoothcertError
 from smoothcert.jobs.gate.schema import GateRequest
-from smoothcert.results.gate_answer import answer_of_jobs, as_junit, as_markdown
+from smoothcert.results.gate_answer import answer_of, answer_of_jobs, as_junit, as_markdown, unanswered
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.gate import GateAnswer, GateQuery, Requirement
 
-EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 _REQUIREMENT = ("radius", "min_accuracy")
 
 
@@ -24,7 +27,10 @@ def _parameters() -> list[click.Parameter]:
     for parameter in parameters:
         parameter.required = False
     parameters[0].metavar = "(MODEL DATASET | JOB)"
-    texts = "In the units of σ. Repeat it, each with its --min-accuracy.", "A share from 0 to 1, such as 0.6."
+    texts = (
+        "In the data's own units, as σ is. Repeat it, each with its --min-accuracy.",
+        "A share from 0 to 1, such as 0.6.",
+    )
     requirement = [
         click.Option([flag], type=Number("number"), multiple=True, help=text)
         for flag, text in zip(("--radius", "--min-accuracy"), texts, strict=True)
@@ -47,13 +53,28 @@ def command(call: JobCall, junit: Path | None, markdown: Path | None) -> None:
         raise click.UsageError("A gate's exit code is its verdict, so it cannot be detached.")
     finished = len(call.words) == 1 and not call.fields.keys() & {"model", "dataset"}
     call.keep_apart([junit, markdown], also_read=call.words if finished else ())
-    answer = _of_finished_job(call) if finished else _of_new_jobs(call)
-    if answer is None:
-        raise click.exceptions.Exit(EXIT_CODES["inconclusive"])
-    for path, text in ((junit, as_junit), (markdown, as_markdown)):
-        if path:
-            path.write_text(text(answer), encoding="utf-8")
+    forms = {path: form for path, form in ((junit, as_junit), (markdown, as_markdown)) if path}
+
+    def write(answer: GateAnswer, paths: Iterable[Path] = forms) -> None:
+        for path in paths:
+            path.write_text(forms[path](answer), encoding="utf-8")
+
+    write(_no_verdict(call, "The gate did not finish."), filter(Path.is_file, forms))  # An earlier pass must not stay.
+    try:
+        answer = _of_finished_job(call) if finished else _of_new_jobs(call)
+    except SmoothcertError as error:
+        write(_no_verdict(call, str(error)))
+        raise
+    write(answer)
     raise click.exceptions.Exit(EXIT_CODES[answer.verdict])
+
+
+def _no_verdict(call: JobCall, reason: str) -> GateAnswer:
+    """With what was typed, as far as that can be shown."""
+    typed = zip(*(call.fields.get(name, ()) for name in _REQUIREMENT), strict=False)
+    asked = [pair for pair in typed if all(map(math.isfinite, pair))] or [(0.0, 0.0)]
+    confidence = call.fields.get("confidence", GateRequest.model_fields["confidence"].default)
+    return answer_of([unanswered(*pair, reason) for pair in asked], confidence if 0 < confidence < 1 else 0, None)
 
 
 def _of_finished_job(call: JobCall) -> GateAnswer:
@@ -72,8 +93,8 @@ def _of_finished_job(call: JobCall) -> GateAnswer:
     return answer
 
 
-def _of_new_jobs(call: JobCall) -> GateAnswer | None:
-    """One job for each requirement. None after a dry run, which has no verdict."""
+def _of_new_jobs(call: JobCall) -> GateAnswer:
+    """One job for each requirement, all under one seed."""
     query = parse(GateQuery, {name: call.fields.get(name, ()) for name in _REQUIREMENT})
     asked: list[dict[str, Any]] = [
         dict(zip(_REQUIREMENT, one, strict=True)) for one in zip(query.radius, query.min_accuracy, strict=True)
@@ -81,16 +102,21 @@ def _of_new_jobs(call: JobCall) -> GateAnswer | None:
     if not asked:
         raise click.UsageError("Give --radius and --min-accuracy.")
     several = len(asked) > 1 and not call.fields.get("dry_run")
-    if several and call.outputs != Outputs(call.outputs.as_json):
-        raise click.UsageError("Each requirement is a job of its own. To keep their results, gate them one at a time.")
+    if several and (call.outputs.rows or call.outputs.files):
+        raise click.UsageError("Each requirement is a job of its own. For their rows, use --save.")
+    save, seed = call.outputs.save, {"seed": call.fields.get("seed", secrets.randbits(53))}
+    saves = [save and save.with_stem(f"{save.stem}_{number}") for number in range(1, len(asked) + 1)]
+    call.keep_apart(saves)
     results = []
-    for requirement in asked:
-        done = call.run(requirement)
+    for requirement, path in zip(asked, saves, strict=True):
+        done = call.run(requirement | seed)
         results.append(done.result)
         if not several:
             deliver(done, call.outputs)
+        elif path:
+            done.saved().write(path)
     if call.fields.get("dry_run"):
-        return None
+        return _no_verdict(call, "This was a dry run, which certifies nothing.")
     answer = answer_of_jobs(results)
     if several:
         _show(answer, call.outputs.as_json)

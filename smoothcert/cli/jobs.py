@@ -4,7 +4,7 @@ from functools import partial
 
 import click
 
-from smoothcert.cli.options import json_option, service_required
+from smoothcert.cli.options import EXIT_CODES, json_option, service_required
 from smoothcert.cli.questions import offering_confirmation
 from smoothcert.cli.results import Outputs, deliver, output_options
 from smoothcert.cli.stored import collection_group
@@ -29,7 +29,11 @@ command = collection_group("jobs", "List, read, cancel and delete jobs.", _line)
 
 @command.command()
 @click.argument("id")
-@click.option("--wait", is_flag=True, help="Until it ends, and fail unless it succeeds. Ctrl-C leaves it running.")
+@click.option(
+    "--wait",
+    is_flag=True,
+    help="Until it ends, and fail unless it succeeds, or a gate passes. Ctrl-C leaves it running.",
+)
 @output_options
 @service_required
 def get(id: str, wait: bool, outputs: Outputs, service: Client) -> None:
@@ -42,6 +46,8 @@ def get(id: str, wait: bool, outputs: Outputs, service: Client) -> None:
                 Finished(service.jobs, job)
         else:
             deliver(Finished(service.jobs, job), outputs)
+    if wait and job.kind == "gate":
+        raise click.exceptions.Exit(EXIT_CODES[getattr(job.result, "verdict", "inconclusive")])
 
 
 @command.command()

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+EXIT_CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
+"""Of a gate's verdicts."""
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, with every figure in full.")
 
 

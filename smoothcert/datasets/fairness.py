@@ -17,6 +17,11 @@ TAKE_AT_RANDOM = (
     'Take the whole file, or a random part of it: select {"random": true, "count": N}, which is --random --count N.'
 )
 
+_TRAINING_PART = (
+    "The inputs are the part that their file calls train, so they say nothing of unseen data. Read its test part, with "
+    "split=test. If these played no part in training, save them under another name."
+)
+
 _FALSE_ALARM = 1e-6
 _MOST_EXTRA_COPIES = 0.05
 """Of an input, on average. It is also the share by which copies raise the variance of an accuracy."""
@@ -29,19 +34,26 @@ def selection_doubts(dataset: Dataset, pool: range, taken: Sequence[int], *, ind
 
     `independent` is the user's word that equal inputs are separate observations.
     """
-    return list(filter(None, [_order_doubt(dataset, pool), None if independent else _repeats_doubt(dataset, taken)]))
+    part = _TRAINING_PART if getattr(dataset.info, "split", None) == "train" else None
+    return list(
+        filter(None, [part, _order_doubt(dataset, pool), None if independent else _repeats_doubt(dataset, taken)])
+    )
 
 
 def _order_doubt(dataset: Dataset, taken: range) -> str | None:
     """Why the file's order makes this part of it unlike the whole, if it is seen to."""
     if len(taken) == len(dataset):
         return None
-    labels, cause = dataset.labels, None
+    if not dataset.all_labels_known:
+        cause = "The Dataset does not list its labels as `targets`, so nothing shows that this part is a fair sample."
+        return f"{cause} {TAKE_AT_RANDOM}"
+    labels = dataset.labels
+    sign = None
     if labels is not None:
         _, classes = np.unique(labels, return_inverse=True)
-        cause = _class_share(dataset, labels, taken) or _class_pattern(classes, taken)
-    cause = cause or _trend(dataset, taken)
-    return cause and f"The inputs are no fair sample of their file: {cause}. {TAKE_AT_RANDOM}"
+        sign = _class_share(dataset, labels, taken) or _class_pattern(classes, taken)
+    sign = sign or _trend(dataset, taken)
+    return sign and f"The inputs are no fair sample of their file: {sign}. {TAKE_AT_RANDOM}"
 
 
 def _class_share(dataset: Dataset, labels: NDArray[np.int64], taken: range) -> str | None:
@@ -78,9 +90,9 @@ def _class_pattern(classes: NDArray[np.intp], taken: range) -> str | None:
 
 
 def _trend(dataset: Dataset, taken: range) -> str | None:
-    """A rank test of some of the inputs' values against those of the inputs before and after the selection."""
-    left = np.r_[0 : max(taken[0] - taken.step + 1, 0), taken[-1] + taken.step : len(dataset)]
-    if not len(left):
+    """A rank test of some of the inputs' values against those of the inputs that were left out."""
+    left = np.delete(np.arange(len(dataset)), slice(taken.start, taken.stop, taken.step))
+    if not len(left := left if dataset.sample is None else np.intersect1d(left, dataset.sample)):
         return None
     ours, theirs = (_some(np.asarray(part), _COMPARED_INPUTS) for part in (taken, left))
     values = np.array([_summary(row) for row in _rows(dataset, np.concatenate([ours, theirs]))])

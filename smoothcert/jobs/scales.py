@@ -98,8 +98,8 @@ def _laid_out(stated: NDArray[np.float64], dataset: Dataset) -> NDArray[np.float
 
 def _deviations(dataset: Dataset) -> NDArray[np.float64]:
     """Of each feature, or each channel. They have four digits, so that every machine finds the same."""
-    count = min(max(_MEASURED_VALUES // math.prod(dataset.shape), _FEWEST_MEASURED), len(dataset))
-    x = dataset.take(np.sort(np.random.default_rng(0).choice(len(dataset), count, replace=False)).tolist())
+    count = min(max(_MEASURED_VALUES // math.prod(dataset.shape), _FEWEST_MEASURED), len(dataset.checkable))
+    x = dataset.take(np.sort(np.random.default_rng(0).choice(dataset.checkable, count, replace=False)).tolist())
     over = (0, *(axis + 1 for axis in range(len(dataset.shape)) if axis not in _channel_axes(dataset)))
     varies = x.max(over, keepdims=True) > x.min(over, keepdims=True)
     found = (x.std(over, np.float64, keepdims=True).clip(LEAST_SCALE, GREATEST_SCALE) * varies)[0]

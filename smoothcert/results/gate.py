@@ -8,9 +8,10 @@ from smoothcert.jobs.gate.figures import evidence_of, reason_for
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.jobs.status import JobSummary
 from smoothcert.results.certificates import Certificates, certificates_in, require_one_classifier
-from smoothcert.results.gate_answer import answer_of
+from smoothcert.results.gate_answer import answer_of, unanswered
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify import why_unverified
+from smoothcert.results.verify.findings import recorded_size
 from smoothcert.results.wording import DOWN, given, number, sure
 from smoothcert.schemas.gate import GateAnswer, GateQuery, Requirement, has_hash
 from smoothcert.theory.gate import decide, inputs_to_settle
@@ -36,12 +37,12 @@ def gate(job: SavedJob, query: GateQuery) -> GateAnswer:
     else:
         obstacle = why_unverified(job) or _not_the_one_named(job, settings, query)
     if obstacle:
-        requirements = [_unanswered(*one, obstacle) for one in asked]
+        requirements = [unanswered(*one, obstacle) for one in asked]
     elif found:
         requirements = [_by_certificates(found, *one, confidence) for one in asked]
     else:
         requirements = [_by_gate_job(job, *one, confidence) for one in asked]
-    notes = [*result.notes, *([_UNCHECKED_SAMPLE] if found and not found.preflight.sample else [])]
+    notes = [*result.notes, *([_UNCHECKED_SAMPLE] if found and not recorded_size(found.preflight) else [])]
     about = {"norm": getattr(settings, "norm", None), "sigma": getattr(settings, "sigma", None), "notes": notes}
     return answer_of(requirements, confidence, result).model_copy(update=about)
 
@@ -52,7 +53,7 @@ def gate_unfinished(job: JobSummary, query: GateQuery) -> GateAnswer:
     advice = " ".join([*([job.error.detail] if job.error else []), "Run it again."])
     reason = f"The job has not finished: its status is {job.status}. "
     reason += advice if job.ended else "Ask again when it has succeeded."
-    return answer_of([_unanswered(*one, reason) for one in asked], confidence, None)
+    return answer_of([unanswered(*one, reason) for one in asked], confidence, None)
 
 
 def _asked(query: GateQuery, request: dict[str, Any]) -> tuple[Sequence[tuple[float, float]], float]:
@@ -85,7 +86,7 @@ def _by_gate_job(job: SavedJob, radius: float, min_accuracy: float, confidence: 
     request, result = cast("GateRequest", job.request), cast("GateResult", job.result)
     if radius != request.radius or confidence > request.confidence:
         own = f"radius {given(request.radius)} with {sure(request.confidence)}"
-        return _unanswered(radius, min_accuracy, f"The job gated {own}. Run a gate with this requirement.")
+        return unanswered(radius, min_accuracy, f"The job gated {own}. Run a gate with this requirement.")
     decision = evidence_of(result.schedule, cast("list[GateRow]", job.rows)).decision(min_accuracy)
     return Requirement(
         **vars(decision),
@@ -99,7 +100,7 @@ def _by_gate_job(job: SavedJob, radius: float, min_accuracy: float, confidence: 
 
 def _by_certificates(found: Certificates, radius: float, min_accuracy: float, confidence: float) -> Requirement:
     if obstacle := _obstacle(found, radius):
-        return _unanswered(radius, min_accuracy, obstacle)
+        return unanswered(radius, min_accuracy, obstacle)
     inputs, certified = len(found.rows), sum(row.certified_at(radius) for row in found.rows)
     terms = {"min_accuracy": min_accuracy, "alpha": found.request.alpha, "confidence": confidence}
     decision = decide(certified=certified, inputs=inputs, **terms)
@@ -147,7 +148,3 @@ def _conclusion(verdict: str, min_accuracy: float, confidence: float, needed: in
     if needed is None:
         return f"{doubt} If the share stays as it is, no number of inputs would settle it."
     return f"{doubt} A new job on about {needed:,} fresh inputs would settle it, if the share stays as it is."
-
-
-def _unanswered(radius: float, min_accuracy: float, reason: str) -> Requirement:
-    return Requirement(verdict="inconclusive", reason=reason, radius=radius, min_accuracy=min_accuracy)

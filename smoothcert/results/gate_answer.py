@@ -22,18 +22,22 @@ def answer_of(requirements: Sequence[Requirement], confidence: float, result: Re
     answer = GateAnswer(**dict(deciding), confidence=confidence, requirements=list(requirements))
     if result is None or (provenance := result.provenance) is None:
         return answer
-    model = provenance.files.get("model")
-    about = {name: provenance.request.get(name) for name in ("norm", "sigma", "name", "metadata")}
-    about |= {"function": result.function, "model_sha256": model and model.sha256, "date": provenance.date}
-    return answer.model_copy(update=about | {"notes": result.notes})
+    about = {name: provenance.request.get(name) for name in ("noise", "norm", "sigma", "seed", "name", "metadata")}
+    about |= {f"{field}_sha256": one.sha256 for field, one in provenance.files.items() if field in ("model", "dataset")}
+    return answer.model_copy(
+        update=about | {"function": result.function, "date": provenance.date, "notes": result.notes}
+    )
+
+
+def unanswered(radius: float, min_accuracy: float, reason: str) -> Requirement:
+    return Requirement(verdict="inconclusive", reason=reason, radius=radius, min_accuracy=min_accuracy)
 
 
 def answer_of_jobs(results: Sequence[GateResult]) -> GateAnswer:
     """Of `gate` jobs that have just run, and that differ only in their requirement."""
     shared = Requirement.model_fields.keys() & GateResult.model_fields.keys()
     requirements = [Requirement(**{name: getattr(result, name) for name in shared}) for result in results]
-    assert results[0].provenance is not None
-    return answer_of(requirements, results[0].provenance.request["confidence"], results[0])
+    return answer_of(requirements, results[0].confidence, results[0])
 
 
 def _asked(answer: GateAnswer, one: Requirement) -> str:
@@ -47,6 +51,9 @@ def _record(answer: GateAnswer) -> dict[str, str]:
         "name": answer.name,
         "date": answer.date and answer.date.isoformat(),
         "model SHA-256": answer.model_sha256,
+        "dataset SHA-256": answer.dataset_sha256,
+        "seed": answer.seed,
+        "noise": answer.noise,
         "sigma": answer.sigma and given(answer.sigma),
         "confidence": given(answer.confidence),
         **(function_facts([answer.function]) if answer.function else {}),

@@ -72,6 +72,10 @@ class Requirement(Record):
     """Estimate: the fresh inputs that would settle an inconclusive gate, if as large a share is certified."""
     draws: int | None = None
 
+    def __bool__(self) -> bool:
+        """True only for a pass, so that `assert answer` cannot let a release through."""
+        return self.verdict == "pass"
+
 
 class GateAnswer(Requirement):
     """It opens with the requirement that decides: the first that fails, else the first left open, else the first."""
@@ -83,18 +87,17 @@ class GateAnswer(Requirement):
     """What the verdict is about. Null for an unfinished job, and for a result that does not record it."""
     model_sha256: str | None = None
     """Of the model's file."""
+    dataset_sha256: str | None = None
+    noise: str | None = None
     norm: Norm | None = None
     sigma: Exactly | None = None
+    seed: int | None = None
     name: str | None = None
     metadata: dict[str, str] | None = None
     """The user's own, from the job."""
     date: datetime | None = None
     """When the job ended."""
     notes: list[str] = []
-
-    def __bool__(self) -> bool:
-        """True only for a pass, so that `assert answer` cannot let a release through."""
-        return self.verdict == "pass"
 
 
 def has_hash(wanted: str, source: Source, function: Function | None) -> bool:

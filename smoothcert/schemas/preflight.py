@@ -37,8 +37,8 @@ class Intake(Record):
 class SampleCheck(Record):
     """Whether the selected inputs can speak for unseen data."""
 
-    dataset_inputs: int
-    """In the whole dataset."""
+    dataset_inputs: int | None
+    """In the whole dataset. Null where the counts are those of a result of the first release."""
     doubts: list[str]
     """Each sign that they cannot, with its way out. With any, the result bounds nothing on unseen data.
 

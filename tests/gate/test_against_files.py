@@ -1,6 +1,7 @@
 """`verify` with the dataset and the model at hand."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,15 @@ from click.testing import CliRunner
 from safetensors.torch import save_file
 
 import smoothcert
+from smoothcert.api.replaying import replay
 from smoothcert.cli.main import main
+from smoothcert.errors import InputError
+from smoothcert.jobs.gate.figures import evidence_of, gate_figures
 from smoothcert.results.accuracy import certification
 from smoothcert.results.saved import SavedJob
-from smoothcert.results.verify import verify
+from smoothcert.results.verify import checks_of, verify
 from smoothcert.schemas.preflight import SampleCheck
+from smoothcert.theory.sequential.schedule import Stops
 from tests.support import halves, toys
 
 
@@ -48,7 +53,7 @@ def replayed(job, folder, *words):
 
 def test_deleted_rows_are_missed(job, files):
     assert "There are 100 rows, but the request selects 200" in problems(forged(job, job.rows[:100]))
-    for sample in (None, SampleCheck(dataset_inputs=100, doubts=[])):
+    for sample in (SampleCheck(dataset_inputs=size, doubts=[]) for size in (None, 100)):
         cut = forged(job, job.rows[:100], sample=sample)
         assert cut.result.certified_accuracy[1].accuracy == 1
         assert "The labels and the number of rows, which need the dataset." in verify(cut).not_checked
@@ -122,6 +127,74 @@ def test_a_replay_finds_counts_that_were_made_up(job, files, device, tmp_path):
     assert (code, "but the model gives" in answer["problems"][0]) == (3, True)
     code, answer = replayed(job, tmp_path, *files, "--replay", 60, "--device", "cpu")
     assert (code, any("counts are equal" in line for line in answer["not_checked"])) == (0, device != "cpu")
+
+
+def test_a_reused_job_is_verified_first(job):
+    edited = job.model_copy(update={"rows": [row.model_copy(update={"label": row.candidate}) for row in job.rows]})
+    with pytest.raises(InputError, match="changed or damaged"):
+        smoothcert.run({"kind": "smoothing_bound", "job": "j"}, {"j": edited})
+
+
+def test_options_cannot_be_struck_out_to_skip_the_labels(job, files):
+    job = forged(job, job.rows, fingerprint="0").model_copy(deep=True)
+    job.result.provenance.files["dataset"].__dict__["options"] = None
+    assert "does not record how the dataset was read" in problems(job, *files)
+
+
+def regated(job, rows=None, schedule=None):
+    """With figures that follow from these rows and this schedule."""
+    rows, schedule = rows or job.rows, schedule or job.result.schedule
+    figures = gate_figures(job.request, evidence_of(schedule, rows), job.result.preflight)
+    ended = "inputs" if figures["verdict"] == "inconclusive" else "settled"
+    return SavedJob(
+        format=1, result=job.result.model_copy(update=figures | {"schedule": schedule, "ended": ended}), rows=rows
+    )
+
+
+@pytest.fixture(scope="module")
+def failed(files):
+    return smoothcert.gate(*files, min_accuracy=0.85, **halves.SETTINGS).saved()
+
+
+def with_test(job, **changes):
+    (test,) = job.result.schedule.tests
+    return regated(job, schedule=replace(job.result.schedule, tests=(replace(test, **changes),)))
+
+
+def test_a_gates_rows_must_be_endings_that_its_test_can_reach(failed):
+    looks = failed.result.schedule.tests[0].stops.looks
+    ends = sorted({(row.draws, row.draws - row.votes) for row in failed.rows})
+    dead_ends = Stops((1, *looks), ((2000, 2000),) * len(looks))
+    job = with_test(
+        failed, stops=dead_ends, scores=((1, 0, 0.0, 0.0), (1, 1, 0.0, 0.0), *((*end, 1.0, 0.0) for end in ends))
+    )
+    assert job.result.verdict == "pass"
+    assert "does not stop at" in problems(job)
+
+
+def test_a_schedule_that_is_not_todays_is_pointed_out(failed):
+    other = regated(failed, schedule=replace(failed.result.schedule, stakes=(0.5,)))
+    assert ["fixed before the draws" in " ".join(verify(one).not_checked) for one in (failed, other)] == [False, True]
+
+
+def test_a_replay_follows_a_gates_test_look_by_look(failed, files, tmp_path):
+    longest = max(row.draws for row in failed.rows)
+    job = regated(failed, [failed.rows[0].model_copy(update={"draws": longest, "votes": longest}), *failed.rows[1:]])
+    checks = checks_of(job, files)
+    assert (failed.rows[0].votes, checks.problems != []) == (failed.rows[0].draws, True)
+    checks.problems.clear()
+    replay(job, checks.files, 1000, checks, device="cpu")
+    assert "its test stops after" in checks.problems[0]
+
+
+def test_a_replay_on_other_noise_pools_a_gates_short_rows(failed, files, tmp_path):
+    job = failed.model_copy(deep=True)
+    job.result.provenance.versions["numpy"] = "0.1"
+    assert replayed(job, tmp_path, *files, "--replay", 1000)[0] == 0
+    clear = next(row for row in job.rows if row.votes == row.draws)
+    perfect = regated(job, [row.model_copy(update={"draws": clear.draws, "votes": clear.draws}) for row in job.rows])
+    code, answer = replayed(perfect, tmp_path, *files, "--replay", 1000)
+    assert (perfect.result.verdict, code, "beyond all chance" in answer["problems"][-1]) == ("pass", 3, True)
 
 
 def test_a_replay_needs_every_file(job, files, tmp_path):

@@ -32,6 +32,11 @@ SAMPLES = {
     "a long step on them": (halves.data(np.tile([0, 1], 500)), {"step": 100}, "a step of 100"),
     "copies": ((np.tile(FIVE[0], (40, 1)), np.tile(FIVE[1], 40)), {}, "200 of them are 5 different"),
     "each twice": (tuple(np.repeat(part, 2, axis=0) for part in halves.shuffled(100)), {}, "are 100 different"),
+    "a step on easy and hard inputs in turn": (
+        (np.stack([np.tile([5, 0.1], 500) + np.linspace(0, 0.1, 1000), np.zeros(1000)], 1), np.ones(1000, int)),
+        {"step": 2},
+        "in some order",
+    ),
     "a file sorted by a feature": (
         (np.stack([np.linspace(3, 0, 1000), np.zeros(1000)], 1), np.ones(1000, int)),
         {"count": 100},
@@ -88,6 +93,8 @@ def test_nor_the_training_part_of_a_file(tmp_path, options):
     np.savez(path, x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=y[60:])
     assert "split=test" in certified([path], **options).result.notes[0]
     assert certified([path], split="test").result.preflight.fair
+    np.savez(path, x_train=x, y_train=y)
+    assert not certified([path]).result.preflight.fair
 
 
 def test_nor_the_first_of_some_class_folders(tmp_path):
@@ -171,11 +178,15 @@ def test_the_usual_samples_of_real_test_sets_are_fair(tmp_path, name):
 
 @pytest.mark.parametrize(("select", "verdict"), [({"count": 100}, "inconclusive"), ({"step": 10}, "pass")])
 def test_a_result_without_the_record_is_judged_by_its_rows(select, verdict):
-    document = certified(halves.by_class(), select=select).saved().model_dump()
+    document = certified(halves.by_class(), select=select, stopping="fixed").saved().model_dump()
     document["result"]["preflight"]["sample"] = None
+    assert "does not record its sample" in " ".join(verify(SavedJob.model_validate(document)).problems)
+    document["result"]["provenance"]["date"] = None
     for point in document["result"]["certified_accuracy"]:
         count = round(100 * point["accuracy"])
         point["lower_bound"] = float(accuracy_lower_bound(certified=count, inputs=100, alpha=0.001, confidence=0.95))
     job = SavedJob.model_validate(document)
     assert verify(job).verified
     assert gate(job, GateQuery(radius=0.25, min_accuracy=0.5)).verdict == verdict
+    reusing = smoothcert.run({"kind": "smoothing_bound", "job": "j"}, {"j": job}).saved()
+    assert gate(reusing, GateQuery(radius=0.25, min_accuracy=0.5)).verdict == verdict

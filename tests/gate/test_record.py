@@ -93,7 +93,7 @@ def test_what_is_left_open_is_an_error_in_junit_and_no_pass(files, tmp_path):
         ([*asking((0.1, 0.1)), "--detach"], 2, "cannot be detached"),
         ([*asking((0.1, 0.1)), "--count", 100], 2, "--random --count N"),
         ([*asking((0.1, 0.1)), "--count", 100, "--random"], 0, "pass"),
-        ([*asking((0.1, 0.1), (0.2, 0.1)), "--rows"], 2, "one at a time"),
+        ([*asking((0.1, 0.1), (0.2, 0.1)), "--rows"], 2, "use --save"),
     ],
 )
 def test_nothing_but_a_pass_exits_with_0(files, words, code, text):
@@ -104,6 +104,31 @@ def test_nothing_but_a_pass_exits_with_0(files, words, code, text):
 @pytest.mark.parametrize("words", [["--noise", "laplace"], ["--count", 5], ["--rows"], ["--device", "cpu"]])
 def test_a_finished_job_takes_no_option_that_it_would_ignore(result, words):
     assert run("gate", result, *asking((0, 0.1)), *words).exit_code == 2
+
+
+def test_an_earlier_pass_does_not_outlive_a_refusal_or_a_dry_run(files, tmp_path):
+    junit, markdown = tmp_path / "gate.xml", tmp_path / "gate.md"
+    words = ["gate", *files, *GATE, *asking((0.1, 0.1)), "--junit", junit, "--markdown", markdown]
+    for further, cause in (
+        (["--count", 100], "no fair sample"),
+        (["--dry-run"], "dry run"),
+        (["--tsv", "x"], "did not finish"),
+    ):
+        assert (run(*words).exit_code, "**pass**" in markdown.read_text()) == (0, True)
+        assert run(*words, *further).exit_code
+        assert "**pass**" not in markdown.read_text()
+        assert cause in ET.parse(junit).find(".//error").get("message")
+
+
+def test_several_requirements_are_saved_one_by_one_under_one_seed(files, tmp_path):
+    words = [*asking((0.1, 0.1), (0.25, 0.95)), "--save", tmp_path / "gate.json", "--json"]
+    answer = json.loads(run("gate", *files, "--sigma", 0.25, *words).stdout)
+    again = [run("gate", tmp_path / f"gate_{number}.json", "--json") for number in (1, 2)]
+    assert [(one.exit_code, json.loads(one.stdout)["seed"]) for one in again] == [
+        (0, answer["seed"]),
+        (3, answer["seed"]),
+    ]
+    assert answer["dataset_sha256"] == hashlib.sha256(files[1].read_bytes()).hexdigest()
 
 
 def test_no_output_replaces_the_result(result):
@@ -191,7 +216,14 @@ def test_over_http(service, files):
     with smoothcert.Client(service.url) as client, httpx2.Client(base_url=service.url) as http:
         passed = client.gate(*files, min_accuracy=0.5, name="nightly", metadata={"commit": "4f2a"}, **halves.SETTINGS)
         assert passed
-        assert not client.gate(*files, min_accuracy=0.9, **halves.SETTINGS)
+        failed = client.gate(*files, min_accuracy=0.9, **halves.SETTINGS)
+        assert not any([failed, failed.result, *client.jobs.gate(failed.id).requirements])
+        assert [run("jobs", "get", one.id, "--wait", "--url", service.url).exit_code for one in (passed, failed)] == [
+            0,
+            3,
+        ]
+        twice = json.dumps(failed.job.request)[:-1] + ', "min_accuracy": 0.1}'
+        assert http.post("/v1/jobs", content=twice).json()["field"] == "min_accuracy"
         answer = client.jobs.gate(passed.id)
         assert (answer.verdict, answer.name, answer.draws) == ("pass", "nightly", passed.result.draws)
         id = client.certify(*files, sigma=0.25, n=300).id

@@ -13,7 +13,7 @@ from smoothcert.theory.gate import decide
 from smoothcert.theory.sequential.design import HIGHEST_VOTE_RATE, Round, make_schedule
 from smoothcert.theory.sequential.evidence import Evidence, Visit
 from smoothcert.theory.sequential.schedule import OTHER_SCORES, ScoredTest, Stops
-from smoothcert.theory.sequential.soundness import Endings, schedule_faults, scores_are_fair, sum_stays_under
+from smoothcert.theory.sequential.soundness import Endings, can_end, schedule_faults, scores_are_fair, sum_stays_under
 from tests.support.simulated_gate import sampled, simulate
 
 ONE_SIGMA = float(special.ndtr(1))
@@ -45,6 +45,8 @@ def test_the_ways_to_a_stop_are_those_of_every_sequence_of_votes():
             draws = wanted
         ways[draws, sum(misses[:draws])] = ways.get((draws, sum(misses[:draws])), 0) + 2.0 ** (draws - 9)
     assert np.exp(Endings(stops, list(ways)).log_ways) == pytest.approx(list(ways.values()))
+    cells = list(itertools.product(range(11), repeat=2))
+    assert can_end(stops, cells) == [cell in ways for cell in cells]
 
 
 def test_the_ways_keep_their_digits_over_millions_of_draws():

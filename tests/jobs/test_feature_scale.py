@@ -17,11 +17,13 @@ from smoothcert.errors import InputError
 from smoothcert.measure.training.losses import Adversary
 from smoothcert.report.compose import build
 from smoothcert.report.exports import export
+from smoothcert.results.bounds import answer
 from smoothcert.results.compare import compare
 from smoothcert.results.gate import gate
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify import verify
 from smoothcert.schemas.gate import CompareQuery, GateQuery
+from smoothcert.schemas.smoothing_query import SmoothingQuery
 from smoothcert.theory.noise import make_noise
 from tests.support import toys
 
@@ -144,11 +146,9 @@ def test_a_sweep_and_its_ceilings_count_the_free_features():
     sweep = toys.run("sweep", sigmas=[0.5, 1.0], **fields)
     bound = toys.run("smoothing_bound", sigma=1.0, select={"count": 2}, **fields)
     assert {level.dimension for level in sweep.result.levels} == {bound.result.dimension} == {3}
-    three = toys.linear([np.zeros(3), (WEIGHT * SCALES)[[0, 1, 3]]])
-    moved = np.zeros((2, 3))
-    moved[:, 0] = (table(seed=3)[0][:2] - CENTRE) @ WEIGHT / 0.6
-    plain = toys.run("smoothing_bound", model=three, dataset=(moved, table(seed=3)[1][:2]), sigma=1.0, n=2000)
-    assert bound.rows[0].at_p_lower.ceilings.wu == pytest.approx(plain.rows[0].at_p_lower.ceilings.wu, rel=0.01)
+    row = max(bound.rows, key=lambda row: row.radius)
+    three, four = (answer(SmoothingQuery(p=row.p_lower, sigma=1, dimension=size)).ceilings.wu for size in (3, 4))
+    assert row.at_p_lower.ceilings.wu == pytest.approx(three, rel=1e-3) != four
     for outcome in (sweep, bound):
         assert verify(outcome.saved()).verified
         assert export(build([outcome.saved()]))

@@ -14,6 +14,7 @@ import smoothcert
 from smoothcert.cli.main import main
 from smoothcert.errors import InputError, NotFoundError, UnstatedError
 from smoothcert.jobs import opening
+from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify import verify
 from smoothcert.store import upkeep
 from smoothcert.store.facade import Store
@@ -94,6 +95,48 @@ def test_anything_else_is_refused(files, certified, change, words):
         smoothcert.predict(x=X, **fields)
     with pytest.raises(InputError, match=words):
         smoothcert.SmoothedClassifier(**fields)
+
+
+def test_a_stated_divisor_is_asked_for_again(service, tmp_path):
+    model, x = toys.linear([[0, 0], [1, 0]], [0, -0.5]), np.array([[20.0, 0], [80, 0]], np.float32)
+    certified = smoothcert.certify(model, x, [0, 1], sigma=0.1, n=100, divide_by=100)
+    unstated = smoothcert.SmoothedClassifier(model, job=certified)
+    for attempt in (
+        lambda: smoothcert.predict(model, x, job=certified),
+        lambda: unstated(x),
+        lambda: unstated.certify(x, n=100),
+    ):
+        with pytest.raises(UnstatedError) as question:
+            attempt()
+        assert [reading.options for reading in question.value.readings] == [{"divide_by": 100}, {"divide_by": 1}]
+    assert smoothcert.SmoothedClassifier(model, job=certified, divide_by=100)(x).tolist() == [0, 1]
+    with smoothcert.Client(service.url) as client:
+        id = client.certify(model, x, [0, 1], sigma=0.1, n=100, divide_by=100).id
+        with pytest.raises(InputError, match="Send floats in those units"):
+            client.predict(job=id, inputs=x)
+        assert client.predict(job=id, inputs=x / 100).result.predictions == [0, 1]
+
+
+def test_a_tables_columns_come_in_the_certified_order(tmp_path):
+    (tmp_path / "then.csv").write_text("a,b,label\n1.5,-1.5,1\n-1.5,1.5,0\n")
+    (tmp_path / "now.csv").write_text("b,a,label\n-1.5,1.5,1\n1.5,-1.5,0\n")
+    certified = smoothcert.certify(halves.model(), tmp_path / "then.csv", sigma=0.25, n=100)
+    assert smoothcert.predict(halves.model(), tmp_path / "now.csv", job=certified).result.accuracy == 1
+
+
+def test_an_edited_job_or_one_that_records_no_function_is_not_served(files):
+    document = smoothcert.certify(*files[:2], **SETTINGS).saved().model_dump()
+    for change, words in (({"functions": []}, "too old"), ({"average_radius": 9}, "changed or damaged")):
+        job = SavedJob.model_validate(document | {"result": document["result"] | change})
+        with pytest.raises(InputError, match=words):
+            smoothcert.predict(files[0], X, job=job)
+
+
+def test_the_module_certifies_only_inputs_of_the_certified_shape():
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    certified = smoothcert.certify(model, torch.rand(1, 3, 8, 8), sigma=0.1, n=100)
+    with pytest.raises(InputError, match="shape"):
+        smoothcert.SmoothedClassifier(model, job=certified).certify(torch.rand(1, 3, 16, 16), n=100)
 
 
 def test_a_gate_can_be_cited():

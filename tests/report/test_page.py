@@ -109,6 +109,33 @@ def test_upload_run_and_read_the_report(browser, service, client, files):
         expect(page.locator(".answer")).to_contain_text("passed every check")
 
 
+def test_gate_a_release_and_predict_with_it(browser, service, client, files):
+    model, dataset = client.upload_model(files[0]).id, client.upload_dataset(files[1]).id
+    with watched_page(browser, service.url) as page:
+        page.goto(f"{service.url}/#/new/gate")
+        page.locator("[name=model]").select_option(model)
+        page.locator("[name=dataset]").select_option(dataset)
+        page.get_by_text("More options").click()
+        typed = {
+            "sigma": "0.5",
+            "radius": "0.25",
+            "min_accuracy": "0.4",
+            "name": NAME,
+            "metadata": '{"commit": "4f2a"}',
+        }
+        for name, text in (typed | {"feature_scale": "[1, 0]"}).items():
+            page.locator(f"[name={name}]").fill(text)
+        press(page, "Start")
+        expect(page.locator(".answer")).to_contain_text("Pass. With 95% confidence")
+        expect(page.get_by_text("4f2a")).to_have_count(1)
+
+        page.get_by_role("link", name="Predict with it").click()
+        page.locator("[name=dataset]").select_option(dataset)
+        press(page, "Start")
+        expect(page.locator(".answer")).to_contain_text("The smoothed classifier is right on")
+        assert next(client.jobs.list()).request["feature_scale"] == [1, 0]
+
+
 def test_watch_the_curve_grow_and_cancel(browser, service, client, files, tmp_path):
     np.savez(tmp_path / "many.npz", **{name: np.repeat(rows, 300, 0) for name, rows in np.load(files[1]).items()})
     job = client.submit("certify", model=files[0], dataset=tmp_path / "many.npz", sigma=0.5, stopping="fixed")

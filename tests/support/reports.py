@@ -18,6 +18,7 @@ REQUESTS = {
     "unlabelled": {"kind": "certify", **_SMOOTHED, "dataset": "x", "noise": "laplace", "norm": "l1"},
     "hopeless": {"kind": "smoothing_bound", **_SMOOTHED, "sigma": 0.9, "n": 10, "alpha": 0.001, "r_x": False},
     "dry_run": {"kind": "certify", **_SMOOTHED, "dry_run": True},
+    "gate": {"kind": "gate", "model": "m", "dataset": "d", "sigma": 0.25, "radius": 0.1, "min_accuracy": 0.1},
     "predict": {"kind": "predict", **_SMOOTHED},
     "unlabelled predict": {"kind": "predict", **_SMOOTHED, "dataset": "x"},
     "smoothing_bound": {"kind": "smoothing_bound", **_SMOOTHED, "r_x_draws": 64},

@@ -28,6 +28,7 @@ def gate_figures(request: GateRequest, evidence: Evidence, preflight: Preflight)
         **vars(evidence.decision(request.min_accuracy)),
         "radius": request.radius,
         "min_accuracy": request.min_accuracy,
+        "confidence": request.confidence,
         "inputs": evidence.tested,
         "draws": int(evidence.draws.sum()),
         "features": preflight.scales.changes([request.radius]) if preflight.scales else None,

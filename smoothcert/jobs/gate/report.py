@@ -5,24 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from smoothcert.jobs.certify.report import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL
-from smoothcert.jobs.gate.figures import evidence_of
+from smoothcert.jobs.gate.figures import evidence_of, reason_for
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.report.curves import thinned
 from smoothcert.report.document import Axis, Figure, Report, Section, Series, Tile
 from smoothcert.report.sources import JobSource
 from smoothcert.results.verify import require_verified
 from smoothcert.results.wording import DOWN, NORMS, UP, capital, given, percent
+from smoothcert.theory.gate import Decision
 
 
 def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
     require_verified(source.job)
     request, result = source.request(GateRequest), source.result(GateResult)
+    decision = Decision(result.verdict, result.lower_bound, result.upper_bound)  # Verified, as its own text is not.
+    reason = reason_for(request, decision, min_accuracy=result.min_accuracy, inputs=result.inputs, ended=result.ended)
     risk = f"{given(100 * (1 - request.confidence))}%"
     return Report(
         title="Release gate",
         subject=f"{source.subject} · {request.noise} noise, σ = {given(request.sigma)}",
-        answer=f"{capital(result.verdict)}. {result.reason}",
-        guaranteed=[f"A pass is false with probability at most {risk}, and so is a fail, {FAIR_SAMPLE}."],
+        answer=f"{capital(result.verdict)}. {reason}",
+        guaranteed=[
+            f"A pass is false with probability at most {risk}, and so is a fail.",
+            f"The bounds on unseen data, {FAIR_SAMPLE}.",
+        ],
         not_guaranteed=[
             "A radius for any one input. A certify job gives those.",
             "That the share beyond the upper bound can be attacked. Smoothing at this σ only cannot certify it.",

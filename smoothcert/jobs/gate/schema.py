@@ -27,7 +27,7 @@ class GateRequest(SmoothingRequest):
     dataset: Id
     """Labelled inputs that played no part in training. It takes as many as it needs, in random order."""
     radius: Radius
-    """In the units of σ."""
+    """In the data's own units, as σ is."""
     min_accuracy: MinAccuracy
     """The share that must be correct and robust, from 0 to 1, such as 0.6."""
     confidence: Confidence = 0.95
@@ -62,7 +62,7 @@ class GateRequest(SmoothingRequest):
             reach = number(noise.radius(HIGHEST_VOTE_RATE - allowance, self.norm), DOWN)
             raise InputError(
                 f"With sigma = {self.sigma:g}, a gate reaches {self.norm} radii up to {reach}. Raise sigma, or lower "
-                "the radius. Radii are in the units of sigma.",
+                "the radius. Both are in the data's own units.",
                 field="radius",
             )
         if self.max_draws is not None and self.max_draws < fewest_draws(rate):
@@ -100,6 +100,7 @@ class GateResult(Result):
     reason: str
     radius: Exactly
     min_accuracy: ShareExactly
+    confidence: Exactly
     lower_bound: ShareAtLeast
     """On the robust share, and so on the smoothed classifier's robust accuracy, at the request's confidence."""
     upper_bound: ShareAtMost
@@ -113,6 +114,10 @@ class GateResult(Result):
     schedule: GateSchedule
     preflight: Preflight
     engine: Engine
+
+    def __bool__(self) -> bool:
+        """True only for a pass, so that `assert result` cannot let a release through."""
+        return self.verdict == "pass"
 
     @property
     def headline(self) -> str:

@@ -1,6 +1,6 @@
 """Hold a `predict` job to the function that the job it cites has certified."""
 
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.certify.schema import CertifyResult
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.functions import source_of
@@ -9,12 +9,17 @@ from smoothcert.jobs.predict.schema import PredictRequest
 from smoothcert.results.wording import exact
 from smoothcert.schemas.preflight import Preflight
 
+_OF_PREFLIGHT = ("shape", "normalization", "precision", "threshold")
+_OF_INTAKE = ("model_shape", "layout", "denoiser_shape", "denoiser_layout")
+
 
 def certified_preflight(request: PredictRequest, context: Context) -> Preflight:
     """That of the cited job. Raises InputError unless the request's models are that job's, read in the same way."""
     result = context.resources.finished_result(request.job or "")
     if not isinstance(result, CertifyResult | GateResult) or result.provenance is None:
         raise InputError(f"job must be a certify job or a gate, and this one is a {result.kind}.", field="job")
+    if not result.functions or result.preflight.intake is None:
+        raise InputError("That job is too old to record the function that it certified. Run it again.", field="job")
     for cited in request.file_refs():
         if cited.field in ("model", "denoiser"):
             then = result.provenance.files[cited.field]
@@ -28,28 +33,33 @@ def certified_preflight(request: PredictRequest, context: Context) -> Preflight:
     return result.preflight
 
 
-def same_intake(certified: Preflight, now: Preflight) -> list[str]:
-    """Notes on how the inputs were read. Raises InputError if the model gets them otherwise than when certified."""
-    differences = {
-        name: (getattr(certified, name), getattr(now, name))
-        for name in ("shape", "normalization", "precision", "threshold")
-        if certified.intake or name != "threshold"  # The first release recorded neither.
-    }
-    if certified.intake and now.intake:
-        fed = ("model_shape", "layout", "denoiser_shape", "denoiser_layout")
-        differences |= {name: (getattr(certified.intake, name), getattr(now.intake, name)) for name in fed}
-    for name, (then, here) in differences.items():
-        if then != here:
+def require_same_intake(certified: Preflight, now: Preflight, *, inline: bool) -> None:
+    """Raise InputError if the model gets these inputs otherwise than it got those that were certified."""
+    then, here = certified.intake, now.intake
+    assert then is not None
+    assert here is not None
+    pairs = {name: (getattr(certified, name), getattr(now, name)) for name in _OF_PREFLIGHT}
+    pairs |= {name: (getattr(then, name), getattr(here, name)) for name in _OF_INTAKE}
+    pairs |= {"columns": (certified.columns, now.columns)} if certified.columns and now.columns else {}
+    for name, (was, would_be) in pairs.items():
+        if was != would_be:
             raise InputError(
-                f"That job certified with {name} = {then}, and here it would be {here}. Give the model and the inputs "
-                "in the form that it had.",
+                f"That job certified with {name} = {was}, and here it would be {would_be}. Give the model and the "
+                "inputs in the form that it had.",
                 field="job",
             )
-    if certified.intake and now.intake and certified.intake.divided_by != now.intake.divided_by:
-        then, here = (exact(each.divided_by) for each in (certified.intake, now.intake))
-        return [
-            f"The certified inputs were divided by {then}, and these by {here}. Both must end up in the same units: "
-            f"those ran from {certified.value_range[0]:g} to {certified.value_range[1]:g}, and these run from "
-            f"{now.value_range[0]:g} to {now.value_range[1]:g}."
-        ]
-    return []
+    if then.units_stated and not here.units_stated and then.divided_by != here.divided_by:
+        _require_known_units(certified, now, then.divided_by, inline=inline)
+
+
+def _require_known_units(certified: Preflight, now: Preflight, divisor: float, *, inline: bool) -> None:
+    """The new inputs may be as the certified file had them, or as the model got them."""
+    (low, high), (least, most) = certified.value_range, now.value_range
+    cause = f"The certified inputs were read with divide_by={exact(divisor)}, and then ran from {low:g} to {high:g}."
+    if not inline:
+        readings = [Reading("as the certified file had them", {"divide_by": divisor})]
+        readings += [Reading("as the model gets them", {"divide_by": 1})] * (divisor != 1)
+        raise UnstatedError(f"{cause} State divide_by for these too.", field="dataset", readings=readings)
+    # Inline inputs have no options, and are by definition as the model gets them. Those that plainly are not, stop.
+    if divisor == 1 or not 2 * low - high <= least <= most <= 2 * high - low:
+        raise InputError(f"{cause} These run from {least:g} to {most:g}. Send floats in those units.", field="inputs")

@@ -5,7 +5,7 @@ from typing import Any
 
 from smoothcert.engine.sampler import Predicting, Tally
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.predict.certified import certified_preflight, same_intake
+from smoothcert.jobs.predict.certified import certified_preflight, require_same_intake
 from smoothcert.jobs.predict.schema import PredictRequest, PredictResult, PredictRow
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.sampling import SamplingPlan, plan_sampling, take_turn
@@ -26,10 +26,11 @@ def plan(request: PredictRequest, context: Context) -> SamplingPlan:
     certified = certified_preflight(request, context) if request.job else None
     smoothed = _smoothed(request, certified, context)
     findings = run_preflight(request, smoothed)
-    notes = [*findings.notes, *(same_intake(certified, findings.preflight) if certified else [])]
+    if certified:
+        require_same_intake(certified, findings.preflight, inline=request.dataset is None)
     sample = SampleCheck(dataset_inputs=len(smoothed.dataset), doubts=[])
     preflight = findings.preflight.model_copy(update={"sample": sample})
-    return plan_sampling(smoothed, preflight, notes, draws=request.n, may_compile=not request.dry_run)
+    return plan_sampling(smoothed, preflight, findings.notes, draws=request.n, may_compile=not request.dry_run)
 
 
 def run(request: PredictRequest, plan: SamplingPlan, task: int, state: Any, context: Context) -> Step[PredictRow]:

@@ -1,22 +1,14 @@
 """Look for signs that a job's inputs cannot speak for unseen data."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.fairness import selection_doubts
-from smoothcert.datasets.names import split_of
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.preflight.trial import PreflightFindings
 from smoothcert.jobs.smoothed import Smoothed
 from smoothcert.jobs.train.lineage import overlap_doubt
 from smoothcert.schemas.preflight import SampleCheck
 from smoothcert.schemas.smoothing import NoisyRequest
-
-_TRAINING_PART = (
-    "The inputs are the training part of their file, so they say nothing of unseen data. Read its test part: "
-    "split=test."
-)
 
 
 def with_sample_check(
@@ -28,16 +20,13 @@ def with_sample_check(
     # As read, and not as fitted to the model, so that `verify` finds the same without the model.
     if dataset is None or len(as_read := context.resources.dataset(dataset)) != len(fitted):
         as_read = fitted
-    doubts = list(_training_doubts(smoothed, fitted, indices))
-    options = (context.resources.source(dataset).options or {}) if dataset else {}
-    if not doubts and "train" in (options.get("split"), split_of(options.get("inputs") or "")):
-        doubts.append(_TRAINING_PART)
+    doubts = training_doubts(smoothed)
     doubts += selection_doubts(as_read, select.pool(len(fitted)), indices, independent=select.independent_repeats)
     preflight = findings.preflight.model_copy(update={"sample": SampleCheck(dataset_inputs=len(fitted), doubts=doubts)})
     return replace(findings, preflight=preflight, notes=[*doubts, *findings.notes])
 
 
-def _training_doubts(smoothed: Smoothed, dataset: Dataset, indices: Sequence[int]) -> Iterator[str]:
-    for network in filter(None, (smoothed.pipeline.classifier, smoothed.pipeline.denoiser)):
-        if doubt := overlap_doubt(network, dataset, indices):
-            yield doubt
+def training_doubts(smoothed: Smoothed) -> list[str]:
+    """For each model that smoothcert trained on some of the selected inputs."""
+    networks = filter(None, (smoothed.pipeline.classifier, smoothed.pipeline.denoiser))
+    return [doubt for one in networks if (doubt := overlap_doubt(one, smoothed.dataset, smoothed.indices))]

@@ -34,8 +34,8 @@ def affordable_passes(shape: tuple[int, ...], networks: Sequence[Network | None]
 
 def sample_of(dataset: Dataset, networks: Sequence[Network | None], most: int) -> list[int]:
     """The same indices every time, few enough that each can pass through the models twice."""
-    count = min(max(affordable_passes(dataset.shape, networks) // 2, _FEWEST_INPUTS), most, len(dataset))
-    indices: list[int] = np.random.default_rng(0).choice(len(dataset), count, replace=False).tolist()
+    count = min(max(affordable_passes(dataset.shape, networks) // 2, _FEWEST_INPUTS), most, len(dataset.checkable))
+    indices: list[int] = np.random.default_rng(0).choice(dataset.checkable, count, replace=False).tolist()
     return indices
 
 

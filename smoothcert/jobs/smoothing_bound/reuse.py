@@ -10,6 +10,10 @@ from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, Certif
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.functions import source_of
 from smoothcert.jobs.smoothing_bound.schema import SmoothingBoundRequest
+from smoothcert.results.certificates import only_certificates
+from smoothcert.results.saved import SavedJob
+from smoothcert.results.verify import require_verified
+from smoothcert.schemas.preflight import Preflight, SampleCheck
 
 
 class Reused(NamedTuple):
@@ -25,6 +29,14 @@ def reused_job(id: str, context: Context) -> Reused:
     if len(job.rows) != job.result.inputs:
         raise InputError(f"That job has {len(job.rows)} rows for {job.result.inputs} inputs.", field="job")
     return Reused(job.request, job.result, cast(Sequence[CertifyRow], job.rows))
+
+
+def checked_preflight(reused: Reused) -> Preflight:
+    """With every doubt about its sample. Raises InputError unless the job follows from its counts."""
+    job, before = SavedJob(format=1, result=reused.result, rows=list(reused.rows)), reused.result.preflight
+    require_verified(job)
+    sample = before.sample or SampleCheck(dataset_inputs=None, doubts=only_certificates(job).doubts)
+    return before.model_copy(update={"largest_radius": None, "sample": sample})
 
 
 def check_same_files(

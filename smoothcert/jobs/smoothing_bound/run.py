@@ -9,7 +9,7 @@ from smoothcert.jobs.certify.run import plan_certifying, run_certifying
 from smoothcert.jobs.certify.schema import CertifyRequest, CertifyRow, StoppingSchedule
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.sampling import SamplingPlan
-from smoothcert.jobs.smoothing_bound.reuse import check_same_files, recertified, reused_job
+from smoothcert.jobs.smoothing_bound.reuse import check_same_files, checked_preflight, recertified, reused_job
 from smoothcert.jobs.smoothing_bound.schema import (
     SmoothingBoundRequest,
     SmoothingBoundResult,
@@ -85,7 +85,7 @@ def plan(request: SmoothingBoundRequest, context: Context) -> BoundPlan:
             check_same_files(request, settings, reused, context)
         else:
             functions = reused.result.functions
-        preflight = reused.result.preflight.model_copy(update={"largest_radius": None})
+        preflight = checked_preflight(reused)
         engine, inputs, notes = reused.result.engine, len(reused.rows), reused.result.notes
     no_search = why_no_search(request, settings.noise_at(settings.sigma, preflight.dimension))
     draws = 0 if no_search else most_tests(request.r_x_reach) * request.r_x_draws / 2

@@ -6,7 +6,7 @@ from pathlib import Path
 from smoothcert.errors import InputError
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify.certificates import check_certificates
-from smoothcert.results.verify.files import check_files
+from smoothcert.results.verify.files import check_files, sampled_in
 from smoothcert.results.verify.findings import Checks
 from smoothcert.results.verify.gate import check_gate
 from smoothcert.results.verify.predictions import check_predictions
@@ -37,6 +37,10 @@ def checks_of(job: SavedJob, files: Sequence[Path] = ()) -> Checks:
         checks.not_checked.append(f"The figures: a {kind} job has none that follow from counts.")
     else:
         raise InputError(f"A {kind} job has no certificates. Name its files to check their hashes.")
+    if (provenance := job.result.provenance) and provenance.date:  # The first release wrote no date, nor these.
+        unrecorded = [f"how the {field} was read" for field, one in provenance.files.items() if one.options is None]
+        unrecorded += ["its sample"] * any(not preflight.sample for _, preflight, _ in sampled_in(job))
+        checks.problems += [f"The result does not record {what}." for what in unrecorded]
     check_files(job, files, checks)
     return checks
 

@@ -17,6 +17,8 @@ from smoothcert.schemas.preflight import Preflight
 if TYPE_CHECKING:
     from smoothcert.datasets.dataset import Dataset
 
+UNRECORDED_DOUBT = "The result records no doubt about its sample, but there is one."
+
 Sampled = tuple[Any, Preflight, Sequence[Any]]
 """One smoothed classifier's request, preflight and rows."""
 
@@ -73,12 +75,12 @@ def _check_dataset(path: Path, source: Source, sampled: Sequence[Sampled], check
             if "dataset" in checks.files and source.options is not None:  # The first release recorded no options.
                 checks.problems.append(f"{path} has the dataset's hash, but with the recorded options {cause}.")
             return False
-        checks.problems += dict.fromkeys(problem for one in sampled for problem in _problems(dataset, one, checks))
+        checks.problems += dict.fromkeys(problem for one in sampled for problem in _problems(dataset, one))
     checks.checked.append("The inputs, the labels and the number of rows, against the dataset.")
     return True
 
 
-def _problems(dataset: "Dataset", sampled: Sampled, checks: Checks) -> Iterator[str]:
+def _problems(dataset: "Dataset", sampled: Sampled) -> Iterator[str]:
     from smoothcert.datasets.fairness import selection_doubts
 
     request, preflight, rows = sampled
@@ -98,7 +100,4 @@ def _problems(dataset: "Dataset", sampled: Sampled, checks: Checks) -> Iterator[
     if request.kind != "predict" and preflight.fair and select.size(size) and not cannot_select(select, size):
         taken = select.indices(size)
         for doubt in selection_doubts(dataset, select.pool(size), taken, independent=select.independent_repeats):
-            if preflight.sample:
-                yield f"The result records no doubt about its sample, but there is one. {doubt}"
-            else:
-                checks.not_checked.append(f"The bounds on unseen data, which do not hold. {doubt}")
+            yield f"{UNRECORDED_DOUBT} {doubt}"

@@ -6,10 +6,18 @@ from typing import cast
 from smoothcert.jobs.gate.figures import evidence_of, gate_figures
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.results.saved import SavedJob
-from smoothcert.results.verify.findings import Checks, class_problems, differences, grid_problem, scale_problems
+from smoothcert.results.verify.findings import (
+    Checks,
+    class_problems,
+    differences,
+    grid_problem,
+    recorded_size,
+    scale_problems,
+)
 from smoothcert.theory.noise.grid import rounding_allowance
+from smoothcert.theory.sequential.design import HIGHEST_VOTE_RATE, is_usual
 from smoothcert.theory.sequential.schedule import GateSchedule
-from smoothcert.theory.sequential.soundness import is_stop, schedule_faults
+from smoothcert.theory.sequential.soundness import can_end, schedule_faults
 
 _MOST_INPUTS = 10**8
 _SEARCH_ERROR = 1e-8
@@ -28,6 +36,12 @@ def check_gate(job: SavedJob, checks: Checks) -> None:
         problems += differences(vars(result), due, "the rows and the request give")
         if (result.ended == "settled") == (due["verdict"] == "inconclusive"):
             problems.append(f"ended is {result.ended!r}, but the verdict is {due['verdict']!r}.")
+        if result.schedule.vote_rate > HIGHEST_VOTE_RATE or not is_usual(
+            result.schedule, confidence=request.confidence
+        ):
+            checks.not_checked.append(
+                "That the schedule was fixed before the draws. This version would choose another."
+            )
     checks.problems += problems
     checks.checked += [
         "That the recorded schedule keeps the confidence.",
@@ -40,6 +54,7 @@ def _schedule_problems(request: GateRequest, result: GateResult) -> Iterator[str
     schedule, sample, step = result.schedule, result.preflight.sample, result.engine.grid_step
     if (
         sample is None
+        or sample.dataset_inputs is None
         or sample.doubts
         or request.seed is None
         or (request.select.random and request.select.seed is None)
@@ -66,8 +81,13 @@ def _schedule_problems(request: GateRequest, result: GateResult) -> Iterator[str
 
 def _row_problems(request: GateRequest, result: GateResult, rows: Sequence[GateRow]) -> Iterator[str]:
     schedule, preflight = result.schedule, result.preflight
-    assert preflight.sample is not None
-    order = request.ordered(preflight.sample.dataset_inputs, schedule.inputs)
+    order = request.ordered(recorded_size(preflight) or 0, schedule.inputs)
+    ends = [(row.draws, row.draws - row.votes) for row in rows[: schedule.inputs]]
+    possible = [
+        reached
+        for test, stop in zip(schedule.tests, [*(test.first for test in schedule.tests[1:]), None], strict=True)
+        for reached in can_end(test.stops, ends[test.first : stop])
+    ]
     latest: dict[int, GateRow] = {}
     if not rows:
         yield "There are no rows."
@@ -77,19 +97,21 @@ def _row_problems(request: GateRequest, result: GateResult, rows: Sequence[GateR
             return
         problems = [
             *class_problems(row, preflight.classes),
-            *_count_problems(schedule, place, row, latest.get(row.index)),
+            *_count_problems(schedule, possible[place] if place < len(order) else None, row, latest.get(row.index)),
         ]
         yield from (f"Row {row.index}: {problem}" for problem in problems)
         latest[row.index] = row
 
 
-def _count_problems(schedule: GateSchedule, place: int, row: GateRow, earlier: GateRow | None) -> Iterator[str]:
+def _count_problems(
+    schedule: GateSchedule, possible: bool | None, row: GateRow, earlier: GateRow | None
+) -> Iterator[str]:
+    """`possible` is whether the row's test can end at its counts, or None for a row that follows all the tests."""
     counts = f"{row.votes} votes in {row.draws} draws"
-    if row.recount != (place >= schedule.inputs):
+    if row.recount != (possible is None):
         yield "a recount comes after all inputs have had their test, and not before."
     elif not row.recount:
-        test = next(test for test in reversed(schedule.tests) if test.first <= place)
-        if not is_stop(test.stops, row.draws, row.draws - row.votes):
+        if not possible:
             yield f"its test does not stop at {counts}."
     elif earlier is None or earlier.label != row.label:
         yield "it is a recount, but no earlier row has this input and label."

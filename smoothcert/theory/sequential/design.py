@@ -1,6 +1,7 @@
 """Choose a gate's schedule, and what it draws next. These choices decide its speed, and never its soundness."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,6 +71,19 @@ def make_schedule(*, vote_rate: float, inputs: int, confidence: float, tested: i
         tests=tuple(_scored_test(vote_rate, first) for first in _EFFORTS if first < max(tested, 1)),
         recount_looks=tuple(2**power for power in range(3, round(math.log2(last)) + 1)),
         recount_risk=(1 - confidence) * recount_share,
+    )
+
+
+def is_usual(schedule: GateSchedule, *, confidence: float) -> bool:
+    """Whether it is today's choice, but for the last digits of scores, which differ from solver to solver."""
+    tested = schedule.tests[-1].first + 1
+    usual = make_schedule(vote_rate=schedule.vote_rate, inputs=schedule.inputs, confidence=confidence, tested=tested)
+    if replace(usual, tests=()) != replace(schedule, tests=()) or len(usual.tests) != len(schedule.tests):
+        return False
+    return all(
+        (one.first, one.stops, len(one.scores)) == (other.first, other.stops, len(other.scores))
+        and np.allclose(one.scores, other.scores, rtol=0, atol=0.01)
+        for one, other in zip(usual.tests, schedule.tests, strict=True)
     )
 
 

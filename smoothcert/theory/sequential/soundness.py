@@ -1,6 +1,7 @@
 """Prove by computation that a schedule's passes, and its fails, are false no more often than it says."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -114,10 +115,30 @@ def _well_formed(test: ScoredTest, least_score: float) -> bool:
         and len(stops.going_on) == len(stops.looks) - 1
         and all(0 <= fewest <= most <= _MOST_MISSES for fewest, most in stops.going_on)
         and len(ends) == len(test.scores) <= _MOST_SCORES
-        and all(is_stop(stops, draws, misses) and misses <= _MOST_MISSES for draws, misses in ends)
+        and all(_is_stop(stops, draws, misses) and misses <= _MOST_MISSES for draws, misses in ends)
         and all(least_score <= score <= 1 for _, _, *scores in test.scores for score in scores)
     )
 
 
-def is_stop(stops: Stops, draws: int, misses: int) -> bool:
+def can_end(stops: Stops, ends: Sequence[tuple[int, int]]) -> list[bool]:
+    """For each (draws, misses): whether some run of votes leads a test there, and stops it."""
+
+    @cache
+    def reached(draws: int, misses: int) -> bool:
+        if not _is_stop(stops, draws, misses):
+            return False
+        fewest = most = before = 0
+        for look, span in zip(stops.looks, [*stops.going_on, (0, 0)], strict=True):
+            most += look - before
+            if look == draws:
+                break
+            fewest, most, before = max(fewest, span[0]), min(most, span[1]), look
+            if fewest > most:
+                return False
+        return fewest <= misses <= most
+
+    return [reached(*end) for end in ends]
+
+
+def _is_stop(stops: Stops, draws: int, misses: int) -> bool:
     return 0 <= misses <= draws and draws in stops.looks and stops.next_look(draws, misses) == draws
