@@ -58,11 +58,13 @@ class Rewritten(nn.Module):
         return outputs
 
 
-def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[], nn.Module]]) -> nn.Module:
+def at_any_batch(
+    recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[], nn.Module]], *, free: bool = False
+) -> nn.Module:
     """The first of the `faster` forms that gives what `recorded` gives for inputs of `shape`, batch included.
 
-    Failing those, the recording itself is run group by group. A model that fails even that is no function of
-    one input alone, and is refused.
+    Failing those, the recording itself is run: on whole batches if its batch size is `free`, or else group by group.
+    A model that fails even that is no function of one input alone, and is refused.
     """
     plain = Regrouped(recorded, shape[0]).eval()
     with torch.no_grad():
@@ -77,7 +79,10 @@ def at_any_batch(recorded: nn.Module, shape: Shape, faster: Iterable[Callable[[]
             with suppress(Exception):  # A wrong guess may raise anything.
                 candidate = make()
                 if all(trial.passes(candidate) for trial in trials):
-                    return candidate if candidate is recorded else Rewritten(candidate, Original(plain)).eval()
+                    return Rewritten(candidate, Original(plain)).eval()
+        with suppress(InputError):  # The graph may hold a fixed size all the same.
+            if free and all(trial.passes(recorded) for trial in trials):
+                return recorded
         if all(replace(trial, slack=10).passes(plain) for trial in trials):
             return plain
     raise mixes_batch("gave one input different scores in different batches")

@@ -18,7 +18,8 @@ def _stated(options: UploadOptions) -> dict[str, Any]:
 
 def read_model(store: Store, upload: ModelUpload, temp_dir: Path) -> Network:
     with store.blobs.on_disk(store.models.file(upload.id), temp_dir) as path:
-        return load_network(path, loader_options("model", _stated(upload.options)), store.settings.limits)
+        options = loader_options("model", _stated(upload.options))
+        return load_network(path, options, store.settings.limits, uploaded=True)
 
 
 def describe_model(network: Network) -> ModelInfo:
@@ -28,7 +29,7 @@ def describe_model(network: Network) -> ModelInfo:
             "architecture": network.architecture,
             "named_by": network.named_by,
             "parameters": sum(parameter.numel() for parameter in network.module.parameters()),
-            "input_shape": network.input_shape,
+            "input_shape": network.own_shape,
             "resizes": network.resize is not None,
             "normalization": asdict(network.normalization),
             "precision": network.precision,

@@ -1,8 +1,6 @@
 """What an ONNX model must pass before anything is computed with it."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import onnx
@@ -10,29 +8,23 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
+from smoothcert.models.onnx.editing import parts_of
 from smoothcert.models.refusals import mixes_batch, random_model
 from smoothcert.models.weights import enforce_total, non_finite
 
 _DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _UNBOUNDED = ("Loop", "ImageDecoder", "StringNormalizer", "RegexFullMatch")
+_WEIGHTS_IN_ATTRIBUTES = ("LinearClassifier", "SVMClassifier", "Scaler")
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def screen(model: onnx.ModelProto, limits: Limits) -> None:
-    """Refuse what would read a file, run foreign code or draw random numbers, and turn off dropout."""
-    parts = list(_messages(model))
+    """Refuse what would run foreign code or draw random numbers, and turn off dropout."""
+    parts = list(parts_of(model))
     nodes = [part for part in parts if isinstance(part, NodeProto)]
     tensors = [part for part in parts if isinstance(part, TensorProto)]
     limits.enforce("graph_nodes", max(len(nodes), len(tensors)), "The number of operators or tensors in the model")
-    for tensor in tensors:
-        if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
-            raise InputError(
-                f"The ONNX model keeps its tensor {tensor.name[:200]!r} in another file, and external tensors are not "
-                "read. Put them into one file:\n"
-                '    onnx.save(onnx.load("model.onnx"), "whole.onnx")\n'
-                "or export again with torch.onnx.export(..., external_data=False)."
-            )
     enforce_total([part.dims for part in parts if isinstance(part, TensorProto | onnx.SparseTensorProto)], limits)
     for node in nodes:
         _screen_node(node)
@@ -41,15 +33,6 @@ def screen(model: onnx.ModelProto, limits: Limits) -> None:
     for tensor in tensors:
         if tensor.data_type in _FLOATS:
             _require_finite(tensor)
-
-
-def _messages(message: Any) -> Iterator[Any]:
-    """Every part, wherever it is: tensors and graphs also sit in attributes and functions."""
-    yield message
-    for field, content in message.ListFields():
-        if field.message_type is not None:
-            for part in [content] if hasattr(content, "ListFields") else content:
-                yield from _messages(part)
 
 
 def _screen_node(node: NodeProto) -> None:
@@ -61,6 +44,9 @@ def _screen_node(node: NodeProto) -> None:
         raise _unknown(node.op_type, node.domain)
     if node.op_type in _RANDOM:
         raise random_model(node.op_type)
+    for item in node.attribute if node.op_type in _WEIGHTS_IN_ATTRIBUTES else ():
+        if not math.isfinite(sum(item.floats)):
+            raise non_finite(f"{node.op_type}.{item.name}")
     if node.op_type == "Dropout":
         del node.input[2:]  # The third input switches training mode on.
     training = len(node.output) > 1 or any(item.name == "training_mode" and item.i for item in node.attribute)

@@ -60,7 +60,9 @@ def shape(trace: Tracer, x: Any, *, start: int = 0, end: int | None = None) -> A
 
 
 def gather(trace: Tracer, x: Any, indices: Any, *, axis: int = 0) -> Any:
-    if isinstance(indices, Tensor) and indices.dim() == 0:
+    # One of those may be out of range in the middle of a job. onnxruntime then says that the graph is at fault.
+    require(isinstance(indices, Tensor), "a Gather at positions that depend on the input")
+    if indices.dim() == 0:
         return trace(aten.select.int, x, axis, int(indices))
     return trace(aten.index.Tensor, x, [*[None] * (axis % len(shape_of(x))), indices])
 
@@ -102,6 +104,11 @@ def range_(trace: Tracer, start: Any, limit: Any, delta: Any) -> Any:
 def cast(trace: Tracer, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     del saturate, round_mode  # They are for 8-bit floats.
     return x if example(x).dtype == _TYPES[to] else trace(aten.to.dtype, x, _TYPES[to])
+
+
+def cast_like(trace: Tracer, x: Any, like: Any) -> Any:
+    require(example(like).dtype in _TYPES.values())
+    return x if example(x).dtype == example(like).dtype else trace(aten.to.dtype, x, example(like).dtype)
 
 
 def pad(trace: Tracer, x: Any, pads: Any, value: Any = None, *, mode: str = "constant") -> Any:

@@ -16,6 +16,7 @@ from onnx import numpy_helper
 from smoothcert.limits import Limits
 from smoothcert.models.graphs.values import Operator, Tracer, Value, aten
 from smoothcert.models.onnx import layers, tensors
+from smoothcert.models.onnx.ml import ML_TRANSLATIONS
 from smoothcert.models.shapes import Shape
 
 _OPSETS = range(7, 30)
@@ -42,6 +43,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "AveragePool": layers.average_pool,
     "BatchNormalization": layers.batch_norm,
     "Cast": tensors.cast,
+    "CastLike": tensors.cast_like,
     "Clip": tensors.clip,
     "Concat": lambda trace, *parts, axis: trace(aten.cat.default, list(parts), axis),
     "Constant": lambda trace, *, value: value,
@@ -97,6 +99,7 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "Unsqueeze": tensors.unsqueeze,
     "Where": lambda trace, condition, a, b: trace(aten.where.self, condition, a, b),
 }
+_BY_DOMAIN = {**dict.fromkeys(_DOMAINS, TRANSLATIONS), "ai.onnx.ml": ML_TRANSLATIONS}
 
 
 def translate(model: onnx.ModelProto, source: str, shape: Shape, output: str, limits: Limits) -> Value:
@@ -109,12 +112,12 @@ def translate(model: onnx.ModelProto, source: str, shape: Shape, output: str, li
 
 def values_of(model: onnx.ModelProto, trace: Tracer, inputs: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
     """The graph's tensors by name: constants, or values that depend on the `inputs`."""
-    (opset,) = {entry.version for entry in model.opset_import if entry.domain in _DOMAINS}
+    (opset,) = {entry.version for entry in model.opset_import if entry.domain in _DOMAINS} or {_OPSETS[0]}
     layers.require(opset in _OPSETS, f"opset {opset}")
     for node in model.graph.node:
-        layers.require(node.op_type in TRANSLATIONS and node.domain in _DOMAINS, f"the operator {node.op_type}")
+        layers.require(node.op_type in _BY_DOMAIN.get(node.domain, ()), f"the operator {node.op_type}")
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DOMAINS, opset)
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(_DOMAINS, opset) | {"ai.onnx.ml": 1}
     needed = {*outputs, *(name for node in model.graph.node for name in node.input)} - {""}
     names: dict[str, Any] = {tensor.name: _setting(tensor) for tensor in model.graph.initializer}
     names |= {**inputs, "": None}
@@ -126,11 +129,11 @@ def values_of(model: onnx.ModelProto, trace: Tracer, inputs: Mapping[str, Any], 
         operands = [names[name] for name in node.input]
         halves = any(getattr(operand, "dtype", None) == torch.float16 for operand in operands)
         layers.require(node.op_type == "Cast" or not halves)  # torch rounds them at other steps than ONNX does.
-        results = TRANSLATIONS[node.op_type](trace, *operands, **settings)
+        results = _BY_DOMAIN[node.domain][node.op_type](trace, *operands, **settings)
         results = results if isinstance(results, list) else [results]
-        layers.require(needed.isdisjoint(node.output[len(results) :]))  # Such as a dropout's mask.
-        made = zip(node.output[: len(results)], results, strict=True)
-        names |= {name: result for name, result in made if name}
+        made = {name: result for name, result in zip(node.output, results, strict=False) if name and result is not None}
+        layers.require(needed.isdisjoint({*node.output} - made.keys()))  # Such as a dropout's mask.
+        names |= made
     return names
 
 

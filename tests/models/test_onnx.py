@@ -142,18 +142,6 @@ def test_dropout_in_training_mode_is_turned_off(load):
     torch.testing.assert_close(function(inputs((3,))), torch.selu(inputs((3,))))
 
 
-@pytest.mark.parametrize("place", ["initializer", "attribute"])
-def test_an_external_tensor_is_refused_though_its_file_is_there(load, tmp_path, monkeypatch, place):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "secret").write_bytes(floats(3).tobytes())
-    tensor = TensorProto(name="w", dims=[3], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)
-    tensor.external_data.add(key="location", value="secret")
-    model = model_of([node("Constant", [], ["w"], value=tensor)] * (place == "attribute") + [node("Add", "xw", "y")])
-    model.graph.initializer.extend([tensor] * (place == "initializer"))
-    with pytest.raises(InputError, match=r"(?s)tensor 'w' in another file.*onnx\.save"):
-        load(model)
-
-
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
