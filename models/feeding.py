@@ -112,7 +112,8 @@ def bare_module(
         _require_one_function(network, inputs.shape, feed)
     elif not ordered or (network.role == "denoiser" and inputs.channels_last):
         _require_one_layout(network, inputs.shape, feed)
-    return nn.Sequential(*single_output(network.module, feed.shape)[0]).eval(), feed.shape
+    layers, _ = single_output(network.module, feed.shape, scores=network.role == "classifier")
+    return nn.Sequential(*layers).eval(), feed.shape
 
 
 def takes_rows(network: Network, array: Shape) -> bool:
@@ -122,6 +123,8 @@ def takes_rows(network: Network, array: Shape) -> bool:
 
 def _inputs_given_as(network: Network, given: Shape, recorded: bool) -> Inputs:
     """Where the shape does not show the channel axis, it is the first, unless the model takes only the last."""
+    if len(given) == 4 and not (given[0] == 1 and {given[1], given[3]} & {1, 3}):  # A volume.
+        return Inputs(given, given, recorded=recorded)
     row = given[-3:]
     if len(row) < 3:
         return Inputs(canonical(row), given, recorded=recorded)

@@ -29,7 +29,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from smoothcert.models.network import Network
+from smoothcert.models.network import ClampedNormalization, Network
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, range, slice, torch.dtype, torch.device, torch.layout)
@@ -49,6 +49,8 @@ _ONLY_DESCRIBE = (
     "feature_names",
     "threshold_source",
 )
+_ONLY_IF_SET = ("weights", "predicts", "condition", "conditions", "clamps")
+"""Without these, a function has the hash that is in results from before they existed."""
 
 
 def content_hash(*values: object) -> str:
@@ -65,7 +67,11 @@ def function_hash(content: str, network: Network) -> str:
     """Of the function that a network stands for. `content` is the hash of its file, or of its module."""
     settings = {field.name: getattr(network, field.name) for field in fields(network)}
     settings["normalization"] = network.normalization.mean, network.normalization.std
-    stated = {name: value for name, value in settings.items() if name not in _ONLY_DESCRIBE}
+    settings["predicts"] = "noise" if network.predicts == "noise" else None
+    settings["conditions"] = network.drawn_classes
+    settings["clamps"] = isinstance(network.normalization, ClampedNormalization) or None
+    unset = [name for name in _ONLY_IF_SET if settings[name] is None]
+    stated = {name: value for name, value in settings.items() if name not in (*_ONLY_DESCRIBE, *unset)}
     return hashlib.sha256(repr((content, stated)).encode()).hexdigest()
 
 

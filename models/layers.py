@@ -74,3 +74,22 @@ class Threshold(nn.Module):
 
     def forward(self, score: Tensor) -> Tensor:
         return torch.cat([torch.zeros_like(score), score - self.level], dim=1)
+
+
+class Clamp(nn.Module):
+    """Into [0, 1]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.clamp(0, 1)
+
+
+class Subtracting(nn.Module):
+    """The input, less the noise that a model finds in it."""
+
+    def __init__(self, *noise: nn.Module) -> None:
+        super().__init__()
+        self.noise = nn.Sequential(*noise)
+
+    def forward(self, x: Tensor) -> Tensor:
+        noise: Tensor = self.noise(x)
+        return x - noise

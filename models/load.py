@@ -15,6 +15,8 @@ from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.archives import open_zip
 from smoothcert.models.checkpoints.files import read_weights
 from smoothcert.models.checkpoints.recognise import recognise
+from smoothcert.models.conditional.modules import joined_module, with_condition
+from smoothcert.models.conditional.stated import Conditioning, lacking, unconditional
 from smoothcert.models.copying import movable_copy
 from smoothcert.models.formats import identify
 from smoothcert.models.huggingface.reader import read_folder
@@ -31,12 +33,24 @@ __all__ = ["LoadOptions", "from_module", "load_network"]
 logger = logging.getLogger(__name__)
 
 
-def load_network(path: Path | str, options: LoadOptions | None = None, limits: Limits | None = None) -> Network:
-    """The model in a file, or in a Hugging Face folder. Raises `InputError` for all that it cannot use."""
+def load_network(
+    path: Path | str, options: LoadOptions | None = None, limits: Limits | None = None, *, uploaded: bool = False
+) -> Network:
+    """The model in a file, or in a Hugging Face folder. Raises `InputError` for all that it cannot use.
+
+    An `uploaded` file stands alone: no file beside it is read.
+    """
     options = options or LoadOptions()
     chosen = options.normalization()
     limits = limits or Limits()
-    network = _read(Path(path), options, limits)
+    try:
+        network = _read(Path(path), options, limits, uploaded=uploaded)
+    except InputError as error:
+        if options.condition is None or error.field in ("generator", "condition", "conditions"):
+            raise
+        # A graph that looks up a class which it lacks fails like a damaged one, but is read with its first class.
+        _read(Path(path), replace(options, condition=0, conditions=None), limits, uploaded=uploaded)
+        raise lacking(Conditioning(options.condition, options.conditions).classes() - 1) from error
     if options.architecture not in (None, network.architecture, network.architecture.partition("-")[0]):
         raise InputError(
             f"The file says itself what it holds ({network.architecture}), so leave out `architecture`.",
@@ -66,8 +80,10 @@ def from_module(module: nn.Module, options: LoadOptions | None = None, input_sha
         network = Network(module, plan.role, plan.name, input_shape or plan.input_shape)
     else:
         role = options.role or "classifier"
-        shape = input_shape or (_latent_shape(module) if role == "generator" else None)
-        network = Network(module, role, type(module).__name__, shape)
+        network = Network(module, role, type(module).__name__, input_shape)
+        if role == "generator":
+            network = joined_module(network, Conditioning(options.condition, options.conditions))
+            network = replace(network, input_shape=network.input_shape or _latent_shape(module))
     return _settled(replace(network, named_by="user"), options, options.normalization())
 
 
@@ -80,31 +96,38 @@ def _latent_shape(generator: nn.Module) -> Shape:
     raise InputError("The generator's latent dimension is unknown. Pass from_module(..., input_shape=(latent,)).")
 
 
-def _read(path: Path, options: LoadOptions, limits: Limits) -> Network:
-    if path.is_dir():
+def _read(path: Path, options: LoadOptions, limits: Limits, *, uploaded: bool) -> Network:
+    if path.is_dir() and ((path / "config.json").exists() or not any(path.glob("*.onnx"))):
         return read_folder(path, limits)
     role = options.role or "classifier"
-    format, root = identify(path, limits)
+    conditioning = Conditioning(options.condition, options.conditions) if role == "generator" else None
+    format, root = ("onnx", "") if path.is_dir() else identify(path, limits)
     match format:
         case "pt2":
             with reading(".pt2 file"), open_zip(path, limits) as archive:
-                return read_pt2(archive, root, role, limits)
-        case "onnx":
+                return read_pt2(archive, root, role, limits, conditioning=conditioning)
+        case "onnx" | "onnx_zip":
             with needing_extra("An ONNX model", "onnx"):
                 from smoothcert.models.onnx.reader import read_onnx
-            return read_onnx(path, role, limits)
+            return read_onnx(
+                path, role, limits, uploaded=uploaded, cut=options.threshold is not None, conditioning=conditioning
+            )
+        case "xgboost":
+            with needing_extra("An XGBoost model", "xgboost"):
+                from smoothcert.models.xgboost.reader import read_xgboost
+            return read_xgboost(path, limits)
         case "huggingface":
             with tempfile.TemporaryDirectory(prefix="smoothcert-model-") as folder:
                 with reading("model's zip archive"), open_zip(path, limits) as archive:
                     unpack(archive, root, Path(folder), limits)
                 return read_folder(Path(folder), limits)
-    checkpoint = read_weights(path, limits)
+    checkpoint = read_weights(path, limits, chosen=options.weights)
     with reading("checkpoint"):
         if save.METADATA_KEY in checkpoint.metadata:
             network = save.from_record(checkpoint.metadata[save.METADATA_KEY], checkpoint.weights, limits)
         else:
-            network = recognise(checkpoint, options.architecture, limits)
-    return replace(network, format="safetensors" if format == "safetensors" else "state_dict")
+            network = recognise(checkpoint, options.architecture, limits, options.role)
+    return replace(network, format="safetensors" if format == "safetensors" else "state_dict", weights=options.weights)
 
 
 def _settled(network: Network, options: LoadOptions, chosen: Normalization | None) -> Network:
@@ -116,14 +139,18 @@ def _settled(network: Network, options: LoadOptions, chosen: Normalization | Non
             f"Give it the role {network.role}.",
             field="role",
         )
+    _require_meaning(options, network)
     network = replace(
         network,
         role=role,
+        predicts=options.predicts,
         precision=options.precision,
         normalization=chosen or network.normalization,
         threshold=network.threshold if options.threshold is None else options.threshold,
         input_layout=options.input_layout or network.input_layout,
     )
+    if network.conditions is not None:
+        network = with_condition(network, Conditioning(options.condition, options.conditions))
     if network.input_shape is None:
         return network
     if role == "generator":
@@ -135,8 +162,31 @@ def _settled(network: Network, options: LoadOptions, chosen: Normalization | Non
     return network
 
 
+def _require_meaning(options: LoadOptions, network: Network) -> None:
+    """An option that would have no effect on this model is refused, since the user expects one."""
+    if options.weights != network.weights:
+        raise InputError(
+            f"`weights` chooses among a checkpoint's state dicts, and this model ({network.format}) has one set of "
+            "weights. Leave it out.",
+            field="weights",
+        )
+    if network.conditions is None and (options.condition, options.conditions) != (None, None):
+        raise unconditional()
+    if options.predicts is not None and network.role != "denoiser":
+        raise InputError(
+            f"`predicts` is about a denoiser, and this model is a {network.role}. Give it among the denoiser's own "
+            'options: --file-option denoiser.predicts=noise, or file_options={"denoiser": {"predicts": "noise"}}.',
+            field="predicts",
+        )
+    if options.predicts == "noise" and hasattr(network.module, "blueprint"):
+        raise InputError(
+            f"The built-in {network.architecture} subtracts the noise that its layers find. Leave `predicts` out.",
+            field="predicts",
+        )
+
+
 def _settled_generator(network: Network, latent: Shape) -> Network:
-    if network.format == "module":
+    if network.format == "module" and network.condition is None:
         network = _with_latent_axes(network, latent)
     function = network.function(latent)
     if network.normalization != Normalization():

@@ -10,7 +10,7 @@ from torch import nn
 
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.models.copying import apart_from_its_source
-from smoothcert.models.layers import Denormalize, Normalize, Reshape, Threshold
+from smoothcert.models.layers import Clamp, Denormalize, Normalize, Reshape, Subtracting, Threshold
 from smoothcert.models.probing import MisfitError, gives_probability, score_count, single_output
 from smoothcert.models.shapes import (
     Feed,
@@ -25,7 +25,7 @@ from smoothcert.models.shapes import (
     way_in,
 )
 from smoothcert.resize import Resize as Resize
-from smoothcert.vocabulary import Layout, Precision, Role
+from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision, Role
 
 NamedBy = Literal["user", "file", "guess"]
 ThresholdSource = Literal["user", "training", "output_range", "labels"]
@@ -55,6 +55,17 @@ class Normalization:
             )
         axes = (-1, *[1] * (len(shape) - 1))
         return [kind(*(torch.tensor(values, dtype=torch.float32).reshape(axes) for values in (self.mean, self.std)))]
+
+
+class ClampedNormalization(Normalization):
+    """That of Madry's `robustness` library, which first clamps its input, noise and all, to [0, 1]."""
+
+    @classmethod
+    def of(cls, plain: Normalization) -> "ClampedNormalization":
+        return cls(plain.mean, plain.std, f"{plain.name} after a clamp to [0, 1]", plain.source)
+
+    def layers(self, kind: type[Normalize], shape: Shape) -> list[nn.Module]:
+        return [*([Clamp()] if kind is Normalize else []), *super().layers(kind, shape)]
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,32 @@ class Network:
     """The columns that it takes, in their order, if its file names them."""
     feed: Feed | None = None
     """How it gets one dataset's inputs, in the copy that a job runs."""
+    weights: str | None = None
+    """Which of its checkpoint's sets of weights it has, if the user chose."""
+    predicts: DenoiserOutput | None = None
+    """What a denoiser's module gives, if the user says. Otherwise it is taken to give the image."""
+    condition: Condition | None = None
+    """For a generator G(z, y): its class, or `random`, in which case each input ends with the number of its class."""
+    conditions: int | None = None
+    """For such a generator: how many classes its module provides for."""
+
+    @property
+    def drawn_classes(self) -> int | None:
+        """How many classes a generator's latents draw theirs from."""
+        return self.conditions if self.condition == "random" else None
+
+    @property
+    def own_shape(self) -> Shape | None:
+        """`input_shape`, without a drawn class."""
+        return (self.input_shape[0] - 1,) if self.input_shape and self.drawn_classes else self.input_shape
+
+    def with_clamp_inside(self) -> "Network":
+        """The same function for an export, where `mean` and `std` could not state a normaliser that clamps."""
+        if not isinstance(self.normalization, ClampedNormalization):
+            return self
+        layers = self.normalization.layers(Normalize, (len(self.normalization.mean), 1, 1))
+        module = nn.Sequential(*layers, self.module).eval()
+        return replace(self, module=module, normalization=Normalization(), input_layout="channels_first")
 
     @property
     def slow_path(self) -> str | None:
@@ -214,19 +251,21 @@ class Network:
         if self.admits is not None and not self.admits(wanted):
             raise MisfitError("it was exported for other sizes")
         with apart_from_its_source(self.module):
-            model, output = single_output(self.module, wanted)
+            model, output = single_output(self.module, wanted, scores=self.role == "classifier")
         if self.role == "generator":
             made = canonical(output)
             after = [*known_way(output, made), *self.normalization.layers(Denormalize, made)]
             return [*known_way(shape, wanted), *model, *after], None
-        before = [*to_image, *self.normalization.layers(Normalize, image), *to_model]
+        before = [*to_image, *self.normalization.layers(Normalize, image)]
         if self.role == "classifier":
             scores = score_count(output)
-            return [*before, *model, *([] if len(output) == 1 else [Reshape((scores,))])], scores
+            return [*before, *to_model, *model, *([] if len(output) == 1 else [Reshape((scores,))])], scores
         back = way_back(feed, image) if output == wanted else relayout(output, image)
         if back is None:
             raise MisfitError(f"it gives shape {output}, where a denoiser gives the shape that it takes")
-        return [*before, *model, *back, *self.normalization.layers(Denormalize, image), *known_way(image, shape)], None
+        steps = [*to_model, *model, *back]
+        steps = [Subtracting(*steps)] if self.predicts == "noise" else steps
+        return [*before, *steps, *self.normalization.layers(Denormalize, image), *known_way(image, shape)], None
 
 
 def network_taking(

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import get_args
 
 from smoothcert.errors import InputError
 from smoothcert.models import normalization
 from smoothcert.models.network import Normalization
 from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision, Role
+
+_MOST_CLASSES = 10**6
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,15 @@ class LoadOptions:
             "role": (None, *get_args(Role)),
             "precision": get_args(Precision),
             "input_layout": (None, *get_args(Layout)),
+            "predicts": (None, *get_args(DenoiserOutput)),
         }
         for name, allowed in choices.items():
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be {' or '.join(filter(None, allowed))}.", field=name)
+        if self.condition not in (None, "random") and not _is_count(self.condition, 0):
+            raise InputError(f"condition must be a class number or random, not {self.condition!r}.", field="condition")
+        if self.conditions is not None and not _is_count(self.conditions, 1):
+            raise InputError(f"conditions must be a number of classes, not {self.conditions!r}.", field="conditions")
 
     def normalization(self) -> Normalization | None:
         """The user's own choice, if they made one."""
@@ -54,3 +61,7 @@ class LoadOptions:
             raise InputError("Give either `normalize`, or `mean` and `std`; not both.", field="normalize")
         mean, std = (0,) if self.mean is None else self.mean, (1,) if self.std is None else self.std
         return normalization.constants(mean, std, "user")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= _MOST_CLASSES

@@ -1,6 +1,6 @@
 """Trial runs that find out what a model takes and what it gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from smoothcert.errors import InputError
 from smoothcert.models.layers import Copy, Pick
+from smoothcert.models.outputs import answer_key
 from smoothcert.models.refusals import first_line
 from smoothcert.models.shapes import Shape
 
@@ -28,7 +29,9 @@ def _call(module: nn.Module, x: Tensor) -> Any:
     try:
         with torch.no_grad():
             return module(x)
-    except InputError:
+    except MisfitError as error:  # A runtime's refusal of one shape is an InputError too.
+        raise MisfitError(str(error)) from error
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # A model may raise anything at a shape that it was not made for.
         raise MisfitError(first_line(error)) from error
@@ -44,26 +47,22 @@ def answer_position(names: Sequence[str]) -> int:
     )
 
 
-def _output_key(outputs: Any) -> int | str:
-    if isinstance(outputs, Mapping):
-        key: int | str = list(outputs)[answer_position([str(key) for key in outputs])]
-        return key
-    if isinstance(outputs, tuple | list):
-        return answer_position(getattr(outputs, "_fields", [f"output {number}" for number in range(len(outputs))]))
-    raise InputError(f"The model returns a {type(outputs).__name__}, where it must return a tensor.")
+def single_output(
+    module: nn.Module, shape: Shape, *, scores: bool = False, rows: int = _ROWS
+) -> tuple[list[nn.Module], Shape]:
+    """The module as layers that leave their input alone and give one tensor, and one output's shape.
 
-
-def single_output(module: nn.Module, shape: Shape) -> tuple[list[nn.Module], Shape]:
-    """The module as layers that leave their input alone and give one tensor, and one output's shape."""
-    x = trial_inputs(shape, _ROWS)
+    With `scores`, that tensor is to be a classifier's.
+    """
+    x = trial_inputs(shape, rows)
     output = _call(module, x)
-    layers = [module] if torch.equal(x, trial_inputs(shape, _ROWS)) else [Copy(), module]
+    layers = [module] if torch.equal(x, trial_inputs(shape, rows)) else [Copy(), module]
     while not isinstance(output, Tensor):
-        key = _output_key(output)
+        key = answer_key(output, nn.Sequential(*layers), trial_inputs(shape, rows), scores=scores)
         layers.append(Pick(key))
         output = output[key]
-    if output.shape[:1] != (_ROWS,):
-        raise MisfitError(f"it gives shape {tuple(output.shape)} for a batch of {_ROWS}")
+    if output.shape[:1] != (rows,):
+        raise MisfitError(f"it gives shape {tuple(output.shape)} for a batch of {rows}")
     if not output.is_floating_point():
         raise InputError(
             f"The model returns {output.dtype} values. It must return scores or images, not class numbers."

@@ -1,6 +1,7 @@
 """smoothcert's own model files: safetensors whose metadata says all that the weights do not."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, get_args
@@ -15,7 +16,7 @@ from smoothcert.models.architectures.catalog import Blueprint
 from smoothcert.models.archives import json_object
 from smoothcert.models.checkpoints.layouts import Proposal
 from smoothcert.models.checkpoints.recognise import MismatchError, assemble
-from smoothcert.models.network import Network
+from smoothcert.models.network import ClampedNormalization, Network
 from smoothcert.models.refusals import damaged
 from smoothcert.models.weights import checked
 from smoothcert.resize import Resize
@@ -44,7 +45,12 @@ def to_safetensors(network: Network) -> bytes:
         "class_names": network.class_names,
         "recipe": dict(network.recipe),
     }
-    use = {"threshold": network.threshold, "input_layout": network.input_layout}
+    use = {
+        "threshold": network.threshold,
+        "input_layout": network.input_layout,
+        "feature_names": network.feature_names,
+        "clamps": isinstance(network.normalization, ClampedNormalization) or None,
+    }
     record |= {name: value for name, value in use.items() if value is not None}
     if plan.role == "generator" and network.normalization.source == "assumed":
         record["normalization"] = asdict(normalization.SIGNED)
@@ -64,6 +70,7 @@ def from_record(text: str, weights: Mapping[str, Tensor], limits: Limits) -> Net
     plan = Blueprint(record["architecture"], tuple(map(int, record["shape"])), int(record["classes"]))
     units = record["normalization"]
     stated = normalization.constants(units["mean"], units["std"], "file")
+    stated = ClampedNormalization.of(stated) if record.get("clamps") else stated
     resize = None if record["resize"] is None else Resize.from_record(record["resize"])
     proposal = Proposal(plan, stated, any_size=bool(record["any_size"]), resize=resize)
     try:
@@ -71,13 +78,19 @@ def from_record(text: str, weights: Mapping[str, Tensor], limits: Limits) -> Net
     except MismatchError as miss:
         raise damaged("model file", f"as {plan.name[:100]}, {miss}") from miss
     names = record["class_names"]
-    network = replace(network, **_stated_use(record))
+    network = replace(network, **_stated_use(record, plan))
     return replace(network, class_names=names and tuple(map(str, names)), recipe=dict(record["recipe"]))
 
 
-def _stated_use(record: Mapping[str, Any]) -> dict[str, Any]:
-    """The cut and the layout that a fine-tuned model was trained with, if it had them."""
-    threshold, layout = record.get("threshold"), record.get("input_layout")
+def _stated_use(record: Mapping[str, Any], plan: Blueprint) -> dict[str, Any]:
+    """The cut, the layout and the columns that a model was trained with, if it had them."""
+    threshold, layout, columns = map(record.get, ("threshold", "input_layout", "feature_names"))
+    if columns is not None and len(columns := tuple(map(str, columns))) != math.prod(plan.shape):
+        raise damaged("model file", "it names more or fewer columns than it takes")
     if layout not in (None, *get_args(Layout)):
         raise damaged("model file", "its input_layout is unknown")
-    return {"threshold": None if threshold is None else float(threshold), "input_layout": layout}
+    return {
+        "threshold": None if threshold is None else float(threshold),
+        "input_layout": layout,
+        "feature_names": columns,
+    }

@@ -72,7 +72,7 @@ def readings(shape: Shape) -> list[Shape]:
     shapes += [(size,), (size, 1), (size, 1, 1)]
     if len(_squeezed(shape)) == 1 and side * side == size:
         shapes += [(1, side, side), (side, side, 1), (side, side)]
-    shapes += [(1, size)]
+    shapes += [(1, size), *([(1, *shape)] if len(shape) == 3 else [])]
     return [other for other in dict.fromkeys(shapes) if other and relayout(shape, other) is not None]
 
 

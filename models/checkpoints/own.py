@@ -8,27 +8,31 @@ from torch import Tensor, nn
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import save
+from smoothcert.models.checkpoints.choice import require_one_copy
 from smoothcert.models.checkpoints.files import read_weights
 from smoothcert.models.checkpoints.keys import (
     UNREAD,
     Weights,
     listed,
+    mostly_unprefixed,
     normaliser_keys,
     unprefixed,
     unwrapped,
     without_normaliser,
+    without_training_layers,
 )
 from smoothcert.models.network import Normalization
 from smoothcert.models.refusals import reading
 from smoothcert.models.weights import checked
 
 
-def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | None:
+def load_into(module: nn.Module, path: Path, limits: Limits, chosen: str | None = None) -> Normalization | None:
     """Load the file strictly into `module`, whatever container, wrappers and prefix it was saved with.
 
     Gives the file's normaliser if the module has no buffers for it: the caller must then apply it.
+    `chosen` is the option `weights`.
     """
-    checkpoint = read_weights(path, limits, any_names=True)
+    checkpoint = read_weights(path, limits, any_names=True, chosen=chosen)
     own = module.state_dict(keep_vars=True)
     found, normalization = min(
         _arrangements(checkpoint.weights, module),
@@ -46,8 +50,9 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
     # A parameter starts at random, whatever its name.
     optional = {key for key, value in own.items() if UNREAD.search(key) and not isinstance(value, nn.Parameter)}
     missing = [key for key in outcome.missing_keys if key not in optional and id(own.get(key)) not in filled]
-    extra = [key for key in outcome.unexpected_keys if not UNREAD.search(key)]
+    extra = [key.lstrip(".") for key in outcome.unexpected_keys if not UNREAD.search(key)]
     if missing or extra:
+        require_one_copy(checkpoint.weights, checkpoint.place)
         faults = [f"The file lacks {listed(missing)}."] if missing else []
         faults += [f"{name} has no {listed(extra)}."] if extra else []
         raise InputError(f"The keys in {path.name} are not those of {name}. {' '.join(faults)}")
@@ -57,12 +62,13 @@ def load_into(module: nn.Module, path: Path, limits: Limits) -> Normalization | 
     return normalization
 
 
-def came_after_a_layer(path: Path, limits: Limits) -> bool:
+def came_after_a_layer(path: Path, limits: Limits, chosen: str | None = None) -> bool:
     """Whether all keys are those of a later item of an nn.Sequential, such as `1.`, with no constants for the first.
 
     In Cohen's files and their like, that first item is a normaliser.
     """
-    keys = [key for key in read_weights(path, limits, any_names=True).weights if not UNREAD.search(key)]
+    weights = read_weights(path, limits, any_names=True, chosen=chosen).weights
+    keys = [key for key in weights if not UNREAD.search(key)]
     *_, shortest = unprefixed(keys)
     prefix = unwrapped(keys[0]).removesuffix(shortest[keys[0]]) if keys else ""
     return any(part.isdecimal() and part != "0" for part in prefix.split("."))
@@ -76,6 +82,7 @@ def _arrangements(weights: Weights, module: nn.Module) -> Iterator[tuple[dict[st
         raise InputError("The checkpoint holds the same keys twice, with and without a wrapper such as `module.`.")
     # A module with a normaliser of its own must not get the file's as well.
     normalises = normaliser_keys(dict(module.named_buffers()) | dict(module.named_parameters())) is not None
-    for kept, normalization in [(read, None)] if normalises else [(read, None), without_normaliser(read)]:
-        for keys in unprefixed(kept):
+    lean = without_training_layers(read)
+    for kept, normalization in [(read, None), (lean, None), *([] if normalises else [without_normaliser(lean)])]:
+        for keys in mostly_unprefixed(kept):
             yield {own.get(short, short): kept[key] for key, short in keys.items()}, normalization

@@ -4,9 +4,10 @@ import io
 import mmap
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from torch import Tensor
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.archives import read_member
-from smoothcert.models.refusals import needs_export, needs_own_code
+from smoothcert.models.checkpoints.choice import SECOND_COPY, several_sets, under_prefix
+from smoothcert.models.checkpoints.keys import unwrapped
+from smoothcert.models.refusals import needs_export, needs_own_code, needs_trust
 from smoothcert.models.weights import enforce_total, strided
 from smoothcert.pickles import Call, read_pickle
 
@@ -39,6 +42,10 @@ _STORAGES = {
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
 _PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
 _NOT_THE_MODEL = re.compile(r"discriminator|critic|criterion|loss|optim|^(net_?)?d(_|$)", re.IGNORECASE)
+_DEEPEST, _MOST_COPIES = 4, 64
+
+Place = tuple[str, ...]
+"""The keys that lead to something in the file."""
 
 
 @dataclass(frozen=True)
@@ -48,27 +55,26 @@ class Checkpoint:
     """The text saved beside them, such as the `arch` of Cohen's checkpoints."""
     ordered: bool
     """Whether the keys are still in the module's order. safetensors sorts them."""
+    place: str = ""
+    """The key by which the user chose this state dict, if they did."""
 
 
-def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits, *, any_names: bool) -> Checkpoint:
+def read_zip(archive: zipfile.ZipFile, root: str, limits: Limits, *, any_names: bool, chosen: str | None) -> Checkpoint:
     """`root` is the folder in the archive that holds data.pkl, with its slash."""
     if f"{root}byteorder" in archive.namelist() and read_member(archive, f"{root}byteorder", limits) != b"little":
         raise InputError("The checkpoint was saved on a big-endian machine. Save it again as safetensors.")
     saved = read_pickle(io.BytesIO(read_member(archive, f"{root}data.pkl", limits, "json_bytes")))
     return _checkpoint(
-        saved, lambda key: read_member(archive, f"{root}data/{key}", limits), limits, any_names=any_names
+        saved, lambda key: read_member(archive, f"{root}data/{key}", limits), limits, any_names=any_names, chosen=chosen
     )
 
 
-def read_legacy(path: Path, limits: Limits, *, any_names: bool) -> Checkpoint:
+def read_legacy(path: Path, limits: Limits, *, any_names: bool, chosen: str | None) -> Checkpoint:
     """Five pickles (a magic number, a version, the machine, the object, its storages' keys), then the storages."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         head = io.BytesIO(data[: limits.json_bytes])
         if LEGACY_MAGIC not in data[:32]:
-            raise needs_export(
-                "The file is a plain pickle, which runs code when it is opened, so it is refused. "
-                "For a scikit-learn model, convert it with skl2onnx.to_onnx(model, x, options={'zipmap': False})."
-            )
+            raise needs_trust("pickle")
         references: list[Call] = []
         _, _, _, saved, keys = (read_pickle(head, references) for _ in range(5))
         storages = (_storage(reference) for reference in references if reference.arguments[0] == "storage")
@@ -80,7 +86,7 @@ def read_legacy(path: Path, limits: Limits, *, any_names: bool) -> Checkpoint:
             if position > len(data):
                 raise EOFError("it ends inside a tensor")
             places[key] = slice(start, position)
-        return _checkpoint(saved, lambda key: data[places[key]], limits, any_names=any_names)
+        return _checkpoint(saved, lambda key: data[places[key]], limits, any_names=any_names, chosen=chosen)
 
 
 def _storage(reference: Call) -> tuple[str, torch.dtype]:
@@ -117,34 +123,79 @@ def _is_module(value: Any) -> bool:
     return isinstance(value, Call) and isinstance(value.state, dict) and "_modules" in value.state
 
 
-def _state_dict(saved: Any, word: str) -> dict[str, Any] | None:
-    """The one dictionary of tensors that has `word` in a key."""
-    level = {"": saved}
-    for _ in range(3):
-        found = {
-            key: value for key, value in level.items() if _is_state_dict(value, word) and not _NOT_THE_MODEL.search(key)
-        }
-        if len(found) == 1:
-            return _entries(*found.values())
-        if found:
-            raise InputError(
-                f"The checkpoint holds several sets of weights ({', '.join(found)[:300]}). Save the one you mean: "
-                f"torch.save(checkpoint[{next(iter(found))[:100]!r}], 'weights.pth')."
-            )
-        if modules := [value for value in level.values() if _is_module(value)]:
-            raise needs_export(
-                f"The file is a pickled module ({modules[0].path[:100]}), which runs code when it is opened.",
-                'model = torch.load("your_file.pt", weights_only=False)  # only if you trust the file',
-            )
-        below = {id(item): (key, item) for value in level.values() for key, item in _entries(value).items()}
-        level = dict(below.values())
-    return None
+def _places(saved: Any) -> Iterator[tuple[Place, Any]]:
+    """The containers in the file, the shallowest first. One that is reached twice is entered once."""
+    level: list[tuple[Place, Any]] = [((), saved)]
+    entered: set[int] = set()
+    for _ in range(_DEEPEST):
+        yield from level
+        fresh = {id(value): (place, value) for place, value in level if id(value) not in entered}
+        entered |= fresh.keys()
+        level = [
+            ((*place, str(key)), item)
+            for place, value in fresh.values()
+            for key, item in (enumerate(value) if isinstance(value, list) else _entries(value).items())
+            if isinstance(item, list | dict | Call) and _tensor_arguments(item) is None
+        ]
 
 
-def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits, *, any_names: bool) -> Checkpoint:
-    entries = _state_dict(saved, "weight") or (any_names and _state_dict(saved, ""))
-    if not entries:
+def _state_dicts(saved: Any, word: str) -> dict[Place, Any]:
+    """The dictionaries of tensors that have `word` in a key, and the pickled modules."""
+    is_one: dict[int, bool] = {}
+    found = {}
+    for place, value in _places(saved):
+        if id(value) not in is_one:
+            is_one[id(value)] = _is_state_dict(value, word) or _is_module(value)
+        if is_one[id(value)]:
+            found[place] = value
+    return found
+
+
+def _likely(found: dict[Place, Any]) -> list[Place]:
+    """The shallowest that may be the model, and any averaged copy of it, however deep."""
+    places = [place for place in found if not any(map(_NOT_THE_MODEL.search, place))]
+    places = places or [place for place in found if not any(map(_NOT_THE_MODEL.search, place[-1:]))]
+    top = [place for place in places if len(place) == len(places[0])]
+    plain = [place for place in top if not _is_module(found[place])]
+    if not plain:
+        return top[:1]
+    keys = set(map(unwrapped, _entries(found[plain[0]])))
+    averaged = (place for place in places[len(top) :] if any(map(SECOND_COPY.search, place)))
+    plain += [place for place in islice(averaged, _MOST_COPIES) if set(map(unwrapped, _entries(found[place]))) == keys]
+    return list({id(found[place]): place for place in plain}.values())
+
+
+def _choose(found: dict[Place, Any], chosen: str | None) -> tuple[Place | None, str | None]:
+    """The state dict's place, and what is left of `chosen` as a prefix of its keys."""
+    wanted = tuple(chosen.split(".")) if chosen else ()
+    size, places = len(wanted), _likely(found)
+    if chosen is not None:
+        spelt = [place for place in found if sum(map(len, place)) <= len(chosen)]
+        if exact := [place for place in spelt if place and f"{chosen}.".startswith(".".join([*place, ""]))]:
+            return exact[-1], chosen[len(".".join(exact[-1])) + 1 :] or None
+        if named := [place for place in found if wanted in (place[:size], place[-size:])]:
+            places, chosen = named, None
+    if len(places) > 1:
+        raise several_sets([_name(place) for place in places[:_MOST_COPIES]])
+    return next(iter(places), None), chosen
+
+
+def _name(place: Place) -> str:
+    return ".".join(place)
+
+
+def _checkpoint(
+    saved: Any, read: Callable[[str], bytes], limits: Limits, *, any_names: bool, chosen: str | None
+) -> Checkpoint:
+    found = _state_dicts(saved, "weight")
+    if any_names and not _likely(found):
+        found = _state_dicts(saved, "")
+    place, prefix = _choose(found, chosen)
+    if place is None:
         raise needs_own_code('The file is from torch.save, but holds no state dict with a "weight". Is it a dataset?')
+    if _is_module(found[place]):
+        raise needs_trust("module", found[place].path[:100])
+    entries = _entries(found[place])
     limits.enforce("graph_nodes", len(entries), "The number of tensors in the checkpoint")
     tensors = {name: _tensor_arguments(value) for name, value in entries.items()}
     for name, value in entries.items():
@@ -170,4 +221,6 @@ def _checkpoint(saved: Any, read: Callable[[str], bytes], limits: Limits, *, any
     metadata = {key: value for key, value in _entries(saved).items() if isinstance(value, str)}
     # A module lists each weight before its bias, so these keys were sorted on their way here.
     resorted = list(weights) == sorted(weights) and any(key.endswith("bias") for key in weights)
-    return Checkpoint(weights, metadata, ordered=not resorted)
+    if prefix is not None:
+        weights = under_prefix(weights, prefix, [_name(each) for each in islice(found, _MOST_COPIES)])
+    return Checkpoint(weights, metadata, ordered=not resorted, place=_name(place) if chosen else "")

@@ -1,4 +1,4 @@
-"""Bring a dataset and its models together: the size of images, the form of each input, and a lone score's cut."""
+"""Fit a dataset to its models: a table's columns, the size of images, each input's form, and a lone score's cut."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,8 +10,9 @@ import torch
 
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.entry import some
 from smoothcert.datasets.options import DataOptions
-from smoothcert.errors import UnstatedError
+from smoothcert.errors import InputError, UnstatedError
 from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.preflight.sample import outputs_of, sample_of
 from smoothcert.jobs.thresholds import with_cut
@@ -35,6 +36,8 @@ def fit(
     The same choices give the same copy of a model for as long as it stays warm, so its identity can key a cache.
     """
     dataset = fitted_to(dataset, classifier)
+    if denoiser is not None:
+        require_columns_in_order(dataset, denoiser, "denoiser")
     info = dataset.info
     inputs = Inputs(dataset.shape, info.given_shape, info.channels_last, info.shape_recorded)
     try:
@@ -58,18 +61,21 @@ def as_certified(classifier: Network, preflight: Preflight) -> Network:
     """With all that a certification's data settled about it, which inputs without labels could not settle again."""
     layout = classifier.input_layout or (preflight.intake and preflight.intake.layout)
     source = "user" if classifier.normalization.source == "assumed" else classifier.normalization.source
+    columns = classifier.feature_names or tuple(preflight.columns or ()) or None
     stated = partial(
         replace,
         classifier,
         normalization=replace(classifier.normalization, source=source),
         threshold=preflight.threshold if classifier.threshold is None else classifier.threshold,
         input_layout=layout,
+        feature_names=columns,
     )
-    return _remembered(classifier, ("certified", preflight.threshold, layout), stated)
+    return _remembered(classifier, ("certified", preflight.threshold, layout, columns), stated)
 
 
 def fitted_to(dataset: Dataset, network: Network) -> Dataset:
-    """Image files brought to the size and the channels that the model expects, and an array to its batch axis."""
+    """Image files at the model's size and channels, a table in its order, and an array with its batch axis."""
+    dataset = by_name(dataset, network)
     array = dataset.info.given_shape
     if dataset.info.single and array and _remembered(network, ("rows", array), partial(takes_rows, network, array)):
         return _as_rows(dataset, array)
@@ -78,6 +84,27 @@ def fitted_to(dataset: Dataset, network: Network) -> Dataset:
     if resize is not None:
         return dataset.resized(resize, channels)
     return dataset.fitted((shape[1], shape[2]), min(shape[1:]), channels=channels) if len(shape) == 3 else dataset
+
+
+def by_name(dataset: Dataset, network: Network, field: str = "dataset") -> Dataset:
+    """A table with the model's features in the model's order, where both name them. `field` cites the table."""
+    if network.feature_names is None or dataset.info.columns is None:
+        return dataset
+    try:
+        return dataset.with_columns(network.feature_names)
+    except InputError as error:
+        error.field = field
+        raise
+
+
+def require_columns_in_order(fitted: Dataset, network: Network, field: str) -> None:
+    """For a further model that gets the very rows of the first, and so cannot have an order of its own."""
+    if by_name(fitted, network).info.columns != fitted.info.columns:
+        raise InputError(
+            f"The {field.replace('_', ' ')} takes the features {some(network.feature_names or ())}, and would get "
+            f"{some(fitted.info.columns or ())}, as the model does. Both must take the same ones in the same order.",
+            field=field,
+        )
 
 
 def intake_of(dataset: Dataset, network: Network, denoiser: Network | None = None) -> Intake:

@@ -19,6 +19,7 @@ from smoothcert.models.save import to_safetensors
 from smoothcert.schemas.base import FileRef, JobRequest, Source
 from smoothcert.schemas.function import Function, Normalizer, Stage, Units
 from smoothcert.schemas.preflight import Engine, Intake, Preflight
+from smoothcert.schemas.scales import Scales
 
 _COMPUTES = {"role", "function_sha256", "input_shape", "layout", "projects", "threshold"}
 
@@ -85,7 +86,7 @@ def source_of(cited: FileRef, context: Context) -> Source:
 
 
 def trained_function(
-    network: Network, data: Dataset, name: str, last: TrainRow | None = None, held_out: int = 0
+    network: Network, data: Dataset, scales: Scales | None, name: str, last: TrainRow | None = None, held_out: int = 0
 ) -> Function:
     """The model that a `train` job makes: as planned, or after its `last` epoch."""
     digest = function_hash(hashlib.sha256(to_safetensors(network)).hexdigest(), network) if last else None
@@ -94,6 +95,7 @@ def trained_function(
         units=_units(data.shape, data.value_range, intake_of(data, network)),
         clean_accuracy=last.clean_accuracy if last else None,
         inputs_checked=held_out,
+        scales=scales,
     )
 
 
@@ -115,7 +117,11 @@ def _stage(network: Network, *, field: str | None, name: str, function_sha256: s
         architecture=network.architecture,
         named_by=network.named_by,
         normalization=Normalizer(**asdict(network.normalization)),
-        input_shape=list(network.input_shape) if network.input_shape else None,
+        input_shape=list(network.own_shape) if network.own_shape else None,
+        weights=network.weights,
+        predicts=network.predicts,
+        condition=network.condition,
+        conditions=network.drawn_classes,
         function_sha256=function_sha256,
         **_cut(network),
     )

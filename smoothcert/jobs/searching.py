@@ -17,6 +17,7 @@ from smoothcert.engine.threads import thread_count
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.generators import require_units
 from smoothcert.jobs.stages import Step
 from smoothcert.measure.checkpoint import Clock, Paused, SearchCheckpoint
 from smoothcert.measure.generated import Generator
@@ -89,13 +90,18 @@ def generator_for(network: Network, device: torch.device) -> Generator:
                 "from_module(module, options, input_shape=(latent,)).",
                 field="generator",
             )
-        latent = math.prod(network.input_shape)
+        size, classes = math.prod(network.input_shape), network.drawn_classes
         function = nn.Sequential(nn.Unflatten(1, network.input_shape), network.function(network.input_shape))
-        probe = torch.randn(8, latent, generator=torch.Generator().manual_seed(0)).to(device)
+        probe = torch.randn(8, size, generator=torch.Generator().manual_seed(0)).to(device)
+        if classes:
+            probe[:, -1] = torch.linspace(0, classes - 1, len(probe)).round()
         forms = forms_of(function.eval(), probe, "generator")
         with torch.no_grad():
             images = forms.plain(probe)
-        return Generator(forms, latent, tuple(images.shape[1:]), (float(images.min()), float(images.max())), device)
+        value_range = float(images.min()), float(images.max())
+        generator = Generator(forms, size - bool(classes), tuple(images.shape[1:]), value_range, device, classes)
+        require_units(network, generator)
+        return generator
 
     return kept_with([network], ("generator", device), make)
 
@@ -118,7 +124,7 @@ def projection_onto(network: Network, shape: tuple[int, ...]) -> Projection:
             )
         if isinstance(generator.forms.tuned, OneAtATime):
             raise InputError("The generator keeps values in a global variable. Keep them on self.", field="generator")
-        return Projection(private_copy(_module_of(generator.forms.tuned)), generator.latent)
+        return Projection(private_copy(_module_of(generator.forms.tuned)), generator.latent, generator.classes)
 
     return kept_with([network], ("projection", shape), make)
 
@@ -131,13 +137,6 @@ def same_layout(made: tuple[int, ...], given: tuple[int, ...]) -> bool:
 
 def function_on(network: Network, generator: Generator, field: str) -> nn.Module:
     """A classifier as a function of this generator's output."""
-    low, high = generator.value_range
-    if len(generator.shape) == 3 and low >= 0 and high > 16:
-        raise InputError(
-            f"The generator's images run from {low:.4g} to {high:.4g}, and classifiers take them in [0, 1]. "
-            "If they are in 0–255, divide them by 255 in the generator.",
-            field="generator",
-        )
     try:
         check_generated(network, _module_of(generator.forms.plain), generator.shape)
         return network.function(generator.shape)

@@ -6,7 +6,7 @@ speeds it up, and a step that loses is halved. Maxima come in nearly opposite pa
 one from the far side, and then by one at right angles to all before. The best is refined until it stops gaining.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -64,11 +64,20 @@ def expected_steps(steps: int, norm: str, latent: int) -> int:
 class Balls:
     generator: TensorFunction
     centres: Tensor
-    """(balls, latent)."""
+    """(balls, latent + held)."""
     radii: Tensor
     """(balls, 1)."""
     norm: str
     batches: Batches
+    held: int = 0
+    """How many last values of each centre are not moved, such as a generator's class."""
+
+    @property
+    def latent(self) -> int:
+        return self.centres.shape[1] - self.held
+
+    def _toward(self, direction: Tensor) -> Tensor:
+        return self.centres + torch.nn.functional.pad(self.radii * direction, (0, self.held))
 
     def suprema(self, random: Tensor, steps: int, checkpoint: SearchCheckpoint) -> Suprema:
         """`random` holds standard normal draws, of shape (balls, pairs_of_starts(steps), latent)."""
@@ -99,7 +108,7 @@ class Balls:
 
     def _refine(self, images: Tensor, climb: Climb) -> Climb:
         rows = (climb.gain[:, 0] >= _SETTLED_GAIN).nonzero()[:, 0]
-        active = Balls(self.generator, self.centres[rows], self.radii[rows], self.norm, self.batches)
+        active = replace(self, centres=self.centres[rows], radii=self.radii[rows])
         moved = active._step(images[rows], [], Climb(*(values[rows] for values in climb)), _STEERED_STEPS)
         return Climb(*(old.index_copy(0, rows, new) for old, new in zip(climb, moved, strict=True)))
 
@@ -113,7 +122,7 @@ class Balls:
                 # With few latent dimensions there may be no direction left.
                 trial = torch.where(dot(rest, rest) > 1e-6, rest, trial)
         trial = unit(trial)
-        distance, slope = self.batches.map(self._measure, self.centres + self.radii * trial, images)
+        distance, slope = self.batches.map(self._measure, self._toward(trial), images)
         if not distance.isfinite().all():
             raise InputError("The generator gave NaN or infinite values near a sampled latent.", field="generator")
         heading = torch.where(dot(slope, slope) > 0, unit(slope), trial)
@@ -133,22 +142,22 @@ class Balls:
     def _measure(self, latents: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
         latents = latents.detach().requires_grad_()
         distance = lengths(self.generator(latents).flatten(1) - images, self.norm)
-        return distance[:, None], gradient(distance, latents)
+        return distance[:, None], gradient(distance, latents)[:, : self.latent]
 
     def _steepest_pixels(self, images: Tensor, count: int, checkpoint: SearchCheckpoint) -> Tensor:
         """In ℓ∞ every pixel is a hill of its own. Start on those that move most along the latent axes."""
-        latent = self.centres.shape[1]
+        latent = self.latent
         probes = min(latent, _MOST_PROBES)
 
         def probe(state: _Probing, number: int) -> _Probing:
             axes = (torch.arange(latent, device=images.device) % probes == number).float()
-            moved = self.batches.forward(self.generator, self.centres + self.radii * unit(axes)).flatten(1)
+            moved = self.batches.forward(self.generator, self._toward(unit(axes))).flatten(1)
             return _Probing(state.energy + (moved - images).square())
 
         def slopes(latents: Tensor, pixels: Tensor) -> tuple[Tensor]:
             latents = latents.detach().requires_grad_()
             values = self.generator(latents).flatten(1).gather(1, pixels)
-            return (torch.stack([gradient(column, latents, again=True) for column in values.T], 1),)
+            return (torch.stack([gradient(column, latents, again=True) for column in values.T], 1)[..., :latent],)
 
         energy = checkpoint.loop("probe", _Probing(torch.zeros_like(images)), probe, probes).energy
         (starts,) = self.batches.map(slopes, self.centres, energy.topk(min(count, energy.shape[1])).indices)

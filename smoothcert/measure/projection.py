@@ -53,12 +53,17 @@ class Projection(nn.Module):
     anchors: Tensor
     anchor_images: Tensor
 
-    def __init__(self, generator: nn.Module, latent: int) -> None:
-        """`generator` takes (N, latent), and is on the CPU."""
+    def __init__(self, generator: nn.Module, latent: int, classes: int | None = None) -> None:
+        """`generator` takes (N, latent), and is on the CPU.
+
+        With `classes` it takes a class after each latent, and a search keeps that of the image where it starts.
+        """
         super().__init__()
         self.generator = generator
         # The anchors are part of the classifier's definition, so no job's seed changes them.
         anchors = torch.from_numpy(np.random.default_rng(0).standard_normal((_MOST_ANCHORS, latent), np.float32))
+        if classes is not None:
+            anchors = torch.cat([anchors, (torch.arange(len(anchors)) % classes)[:, None]], 1)
         affordable = int(_BATCH_OPERATIONS / operations(generator, anchors[:2]))
         # Whole vectors of the CPU, so that no row takes another code path for being last.
         self._cpu_batch = min(max(affordable // 16, 1), 8) * 16

@@ -66,6 +66,10 @@ def _stage_facts(stage: Stage) -> dict[str, str]:
     text = f"{named}, {_NAMED_BY[stage.named_by]}"
     if stage.input_shape:
         text += f"; takes {_shape(stage.input_shape)}" + (f", {stage.layout.replace('_', ' ')}" if stage.layout else "")
+    text += f"; the weights under {stage.weights}" if stage.weights else ""
+    text += "; gives the noise, which is subtracted" if stage.predicts == "noise" else ""
+    if stage.condition is not None:
+        text += f"; class drawn from {stage.conditions}" if stage.conditions else f"; class {stage.condition}"
     own = {"classifier": "normaliser", "denoiser": "denoiser's normaliser", "generator": "generator's output"}
     facts = {label: text, own[stage.role]: _normalizer(stage.normalization)}
     if stage.threshold is not None:

@@ -9,7 +9,7 @@ from smoothcert.schemas.figures import (
 )
 from smoothcert.schemas.record import Record
 from smoothcert.schemas.scales import Scales
-from smoothcert.vocabulary import Precision, Role
+from smoothcert.vocabulary import Condition, DenoiserOutput, Precision, Role
 
 
 class Normalizer(Record):
@@ -41,6 +41,14 @@ class Stage(Record):
     threshold: Exactly | None = None
     """Where a lone score is cut: class 1 is above it."""
     threshold_source: str | None = None
+    weights: str | None = None
+    """Which of its checkpoint's sets of weights was taken, if the user chose."""
+    predicts: DenoiserOutput | None = None
+    """For a denoiser: `noise` if its output is subtracted from its input. Null if that was not stated."""
+    condition: Condition | None = None
+    """For a generator G(z, y): the class y, or `random` if one is drawn with each latent."""
+    conditions: int | None = None
+    """How many classes it is drawn from."""
     function_sha256: str | None
     """Of its file with its options. Null for a model that is not yet trained."""
 

@@ -69,17 +69,17 @@ class DatasetOptions(UploadOptions):
     inputs: Label | None = None
     """The array or file that holds the inputs, if its name is not a usual one."""
     labels: Label | None = None
-    """The array, file or CSV column that holds the labels; `none` to read no labels."""
+    """The array, file or table column that holds the labels; `none` to read no labels."""
     split: Literal["train", "validation", "test"] | None = None
     """Which part to read, of a file that holds several. Defaults to the test part."""
     layout: Layout | None = None
     """Where the channel axis is, if the shape does not show it."""
-    shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=3)
+    shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=4)
     """The shape of one input, such as 28, 28 for flat rows that are images."""
     classes: list[Label] | None = Field(default=None, min_length=1)
     """The class names in the order of the model's outputs, for labels that are names."""
     ignore: list[Label] | None = Field(default=None, min_length=1)
-    """CSV columns that are not features, such as an id."""
+    """Table columns that are not features, such as an id."""
     decimal: Literal["point", "comma"] | None = None
     """A CSV's decimal mark, if its numbers do not show it."""
     divide_by: float | None = Field(default=None, gt=0)

@@ -3,6 +3,9 @@
 Fawzi, Fawzi and Fawzi (2018), numbered as in their supplement. `shares` are the shares of z that the classifier
 predicts as each class. Every bound loosens as a share rises, so upper bounds on the shares keep it valid.
 Shares of data are rounded down and distances up. A bound whose conditions fail raises `Inapplicable`.
+
+For G(z, y) with y drawn uniformly, `far`, `fooled_within`, `latent_quantile` and `latent_mean` take a row of shares
+for each y. Isoperimetry holds in z with y fixed, so they average over the rows.
 """
 
 import math
@@ -28,7 +31,7 @@ def far(*, shares: ArrayLike, latent_radius: float) -> float:
 
     By Gaussian isoperimetry, with equality for two half-spaces.
     """
-    return float(special.ndtr(_depths(shares) - latent_radius).sum()) * (1 + SLACK)
+    return float(np.mean(special.ndtr(_depths(shares) - latent_radius).sum(-1))) * (1 + SLACK)
 
 
 def fooled_within(*, shares: ArrayLike, latent_radius: float) -> float:
@@ -80,7 +83,9 @@ def latent_quantile(*, shares: ArrayLike, quantile: float) -> float:
     >>> round(latent_quantile(shares=[0.1] * 10, quantile=0.25), 3)
     0.158
     """
-    values = _bounded(shares)
+    values = np.asarray(shares, np.float64)
+    if far(shares=values, latent_radius=_FARTHEST) > 1 - quantile:  # Only a share of 1 reaches so far.
+        _bounded(values)
     low, high = 0.0, _FARTHEST
     while high - low > SLACK * max(high, 1.0):
         middle = (low + high) / 2
@@ -99,7 +104,8 @@ def latent_mean(*, shares: ArrayLike, beyond: float = 0.0) -> float:
     """
     values = _bounded(shares)
     a = beyond - _depths(values[values > 0])
-    return float((np.exp(-a * a / 2) / math.sqrt(2 * math.pi) - a * special.ndtr(-a)).sum()) * (1 + 100 * SLACK)
+    total = float((np.exp(-a * a / 2) / math.sqrt(2 * math.pi) - a * special.ndtr(-a)).sum())
+    return total / len(np.atleast_2d(values)) * (1 + 100 * SLACK)
 
 
 def latent_mean_equal_classes(*, shares: ArrayLike) -> float:

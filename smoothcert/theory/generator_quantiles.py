@@ -58,9 +58,9 @@ def quantile_lower_bound(values: ArrayLike, *, quantile: float, alpha: float) ->
 
 
 def share_upper_bounds(counts: ArrayLike, *, alpha: float) -> NDArray[np.float64]:
-    """Bounds on the class shares that all hold together, except with probability `alpha`."""
+    """Bounds on the class shares that all hold together, except with probability `alpha`. Rows are apart."""
     votes = np.asarray(counts, np.float64)
-    return upper_bound(votes=votes, draws=votes.sum(), alpha=alpha / len(votes))
+    return upper_bound(votes=votes, draws=votes.sum(-1, keepdims=True), alpha=alpha / votes.size)
 
 
 def grid_size(quantiles: int) -> int:

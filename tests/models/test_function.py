@@ -83,7 +83,7 @@ def test_a_sigmoid_after_a_built_in_model_is_thresholded_at_one_half():
     [
         (lambda _, x: x[:, :1].abs(), "threshold is unknown"),
         (lambda _, x: x.argmax(1), "not class numbers"),
-        (lambda _, x: (x, x), "none is called logits"),
+        (lambda _, x: (x, -x), "none is called logits"),
         (lambda _, x: x.sum(0, keepdim=True), "for a batch of 2"),
         (lambda _, x: x.flatten(1)[:, None] * x.flatten(1)[:, :, None], "not one score for each class"),
     ],

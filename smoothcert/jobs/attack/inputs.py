@@ -18,7 +18,7 @@ from smoothcert.errors import InputError
 from smoothcert.jobs.attack.schema import AttackRequest
 from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.fitting import fit
+from smoothcert.jobs.fitting import fit, require_columns_in_order
 from smoothcert.jobs.preflight.units import unit_images
 from smoothcert.jobs.scales import as_tensor, scales_for
 from smoothcert.jobs.searching import (
@@ -105,6 +105,8 @@ def inputs_of(request: AttackRequest, context: Context) -> AttackInputs:
     networks = {field: model(id) for field, id in ids.items() if id}
     denoiser = model(request.denoiser) if request.denoiser else None
     onto = model(str(request.generator)) if request.project else None
+    if source.dataset is not None and request.second_model:
+        require_columns_in_order(source.dataset, networks["second_model"], "second_model")
     pipelines = {
         field: Pipeline(*(fit(source.dataset, network, denoiser, field)[1:] if source.dataset else (network, denoiser)))
         for field, network in networks.items()

@@ -17,6 +17,7 @@ from smoothcert.jobs.attack.inputs import AttackInputs, inputs_of, smoothed_of
 from smoothcert.jobs.attack.schema import AttackRequest, AttackResult, AttackRow, Distance
 from smoothcert.jobs.attack.summary import distances_of, transfer_summary, witness_summary
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.generators import generator_notes, require_units
 from smoothcert.jobs.preflight.fair_sample import with_sample_check
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.preflight.units import check_units
@@ -57,6 +58,10 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
     attacked = inputs_of(request, context)
     source, function, batch = attacked.source, attacked.classifiers.tuned, attacked.batch
     preflights, notes = _preflight(request, attacked, context)
+    if source.generator is not None:
+        network, model = (context.resources.model(str(id)) for id in (request.generator, request.model))
+        require_units(network, source.generator, model)
+        notes += generator_notes(network, source.generator, model)
     probe, inputs = source.probe(), len(source.indices)
     if source.generator is not None and request.measured != ["unconstrained"]:
         render, probe = source.generator.forms.tuned, source.generator.latents(0, range(2))
@@ -71,7 +76,7 @@ def plan(request: AttackRequest, context: Context) -> AttackPlan:
         batch = batch_for(function, probe[:2], math.prod(source.shape), copies)
         seconds = seconds * copies + inputs * _VOTING_DRAWS * request.n / engine.draws_per_second
     tasks = math.ceil(inputs / rows_at_once(Batches(batch), context.device))
-    census = bool(request.second_model and source.generator)
+    census = bool(request.second_model and source.generator and not source.generator.classes)
     return AttackPlan(
         tasks=tasks + census,
         total=inputs,
@@ -243,6 +248,9 @@ def summarise(request: AttackRequest, plan: AttackPlan, rows: Sequence[AttackRow
         census = [len(rows)], sum(row.prediction != row.second_prediction for row in rows)
         counts, disagreements = json.loads(context.resources.read(_CENSUS_FILE)) if plan.census else census
         transfer = transfer_summary(counts, disagreements, distances.get("latent"), request.confidence)
+        if plan.latent_dimension and not plan.census:  # Its counts are then of one class, which gives no estimate.
+            reason = "Theorem 3 holds within one class of a conditional generator. Give that class as its condition."
+            transfer = transfer.model_copy(update={"reason": reason})
     notes = [
         f"{summary.not_found} of {len(rows)} inputs have no {name.replace('_', '-')} witness. They count as "
         "infinitely far, which says nothing about their robustness."

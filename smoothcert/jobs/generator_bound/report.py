@@ -8,6 +8,7 @@ import numpy as np
 from smoothcert.jobs.attack.report import DISTANCES, attacks_beside
 from smoothcert.jobs.attack.schema import AttackResult
 from smoothcert.jobs.generator_bound.schema import (
+    ConditionShares,
     GeneratorBoundRequest,
     GeneratorBoundResult,
     MeanEstimate,
@@ -25,12 +26,13 @@ def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[Jo
     attack = _generated_attack(source, beside)
     """`attack` is one on the same classifier and generator, whose witnesses are set beside the limits."""
     asked, norm = next(at for at in result.quantiles if at.quantile == quantile), NORMS[result.norm]
+    within = " within each class of the generator" if result.by_condition else ""
     share, tiles = f"{given(100 * quantile)}%", []
     answer = f"No limit was found for the {given(quantile)} quantile. {asked.reason or ''}"
     if asked.estimate is not None:
         answer = (
-            f"Whatever the classifier, if it has these class shares, an estimated {share} or more of generated images "
-            f"lie within {norm} distance {number(asked.estimate, UP)} of another class."
+            f"Whatever the classifier, if it has these class shares{within}, an estimated {share} or more of generated "
+            f"images lie within {norm} distance {number(asked.estimate, UP)} of another class."
         )
         tiles.append(Tile(number(asked.estimate, UP), f"limit for {share} of the images", "estimate"))
     for value, label in (
@@ -89,10 +91,11 @@ def _limits(result: GeneratorBoundResult, attack: AttackResult | None) -> list[B
 
 
 def _fooled(result: GeneratorBoundResult) -> list[Figure]:
-    if max(result.class_upper_bounds) >= 1:
+    upper = np.array([each.class_upper_bounds for each in result.by_condition or [result]])
+    if upper.max(1).min() >= 1:
         return []
     radii = np.linspace(0, 3, 61)
-    shares = [fooled_within(shares=result.class_upper_bounds, latent_radius=radius) for radius in radii]
+    shares = [fooled_within(shares=upper, latent_radius=radius) for radius in radii]
     series = [Series("at least, by Theorem 1", radii, shares, "estimate")]
     return [
         Figure("fooled", "Images with another class nearby", Axis("Latent distance"), Axis("Images", "share"), series)
@@ -100,11 +103,24 @@ def _fooled(result: GeneratorBoundResult) -> list[Figure]:
 
 
 def _shares(result: GeneratorBoundResult) -> Table:
+    if result.by_condition:
+        return _shares_by_condition(result.by_condition)
     columns = [Column("Class", "index"), Column("Share", "percent"), Column("At most", "percent", rounding=UP)]
     rows = [
         [at, *pair] for at, pair in enumerate(zip(result.class_probabilities, result.class_upper_bounds, strict=True))
     ]
     return Table("shares", "Of generated images", columns, rows, "The limits use the last column.")
+
+
+def _shares_by_condition(conditions: Sequence[ConditionShares]) -> Table:
+    columns = [Column("Generator's class", "index"), Column("Likeliest answer", "index"), Column("Share", "percent")]
+    columns.append(Column("At most", "percent", rounding=UP))
+    rows: list[list[Cell]] = []
+    for condition, each in enumerate(conditions):
+        top = int(np.argmax(each.class_probabilities))
+        rows.append([condition, top, each.class_probabilities[top], each.class_upper_bounds[top]])
+    caption = "The limits use the shares of all answers within each class, and are averaged over the classes."
+    return Table("shares", "Within each class of the generator", columns, rows, caption)
 
 
 def _generated_attack(source: JobSource, beside: Sequence[JobSource]) -> AttackResult | None:

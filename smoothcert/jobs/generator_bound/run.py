@@ -16,34 +16,35 @@ from numpy.typing import NDArray
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.streams import Phase, seed_sequence
 from smoothcert.errors import InputError
-from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.generator_bound.schema import (
+    ConditionShares,
     GeneratorBoundRequest,
     GeneratorBoundResult,
     GeneratorBoundRow,
     MeanEstimate,
     QuantileEstimate,
 )
+from smoothcert.jobs.generator_bound.shares import Shares, count_classes, expected_shares
+from smoothcert.jobs.generators import generator_notes
 from smoothcert.jobs.modulus.run import ModulusPlan, curve_of, plan_searches, run_searches, search_notes, summary_of
 from smoothcert.jobs.modulus.schema import GeneratorSummary, ModulusPoint
 from smoothcert.jobs.preflight.units import check_units
-from smoothcert.jobs.searching import forms_of, function_on, generator_for, own_copy, same_layout, search_turn
+from smoothcert.jobs.searching import generator_for, same_layout, search_turn
 from smoothcert.jobs.stages import Stages, Step
 from smoothcert.measure.checkpoint import SearchCheckpoint
-from smoothcert.measure.generated import CENSUS, MATCHING, PILOT, Generator, matching_cost
-from smoothcert.measure.gradients import Batches, TensorFunction, batch_for
+from smoothcert.measure.generated import MATCHING, Generator, matching_cost
+from smoothcert.measure.gradients import Batches
 from smoothcert.theory.generator import Inapplicable, latent_mean, latent_quantile
 from smoothcert.theory.generator_moduli import Modulus, concave_majorant
 from smoothcert.theory.generator_quantiles import best_bound, latent_grid, mean_grid, normalized, share_upper_bounds
 
-Shares = NDArray[np.float64]
 Chore = Literal["census", "matching"]
 
-_PILOT_BATCHES, _FEWEST_PILOT_DRAWS = 32, 128
 _MOST_MATCHED, _MOST_MATCHED_VALUES = 1000, 2**22
 _LEAST_RADIUS = 1e-3
 _ROUNDING = 1e-3
+_NEARLY_ALL = 1 - 1e-12
 
 
 class GeneratorBoundPlan(ModulusPlan):
@@ -55,22 +56,6 @@ class GeneratorBoundPlan(ModulusPlan):
 
 def _generator(request: GeneratorBoundRequest, context: Context) -> Generator:
     return generator_for(context.resources.model(request.generator), context.device)
-
-
-def _classifier(model: str, generator: Generator, context: Context) -> tuple[TensorFunction, int, Batches]:
-    """A function to (rows, 1, classes) logits, the number of classes, and the batches that suit it."""
-    network = context.resources.model(model)
-    function = function_on(network, generator, "model")
-    latents = generator.latents(0, range(2))
-    probe = generator.images(latents, Batches())
-    key = ("census", generator.shape, context.device)
-    tuned = kept_with([network], key, lambda: forms_of(function, probe, "model")).tuned
-
-    def classify(images: torch.Tensor) -> torch.Tensor:
-        return tuned(own_copy(images))[:, None]
-
-    size = batch_for(lambda rows: classify(generator.forms.tuned(rows)), latents, math.prod(generator.shape))
-    return classify, classify(probe).shape[2], Batches(size)
 
 
 def _real_data(dataset_id: str, generator: Generator, context: Context) -> Dataset:
@@ -86,43 +71,23 @@ def _real_data(dataset_id: str, generator: Generator, context: Context) -> Datas
     return dataset
 
 
-def _expected_shares(request: GeneratorBoundRequest, context: Context) -> Shares:
-    """The shares that the bounds will use, near enough to choose the latent radii."""
-    if request.model is None:
-        return np.array(request.given_shares())
-    generator = _generator(request, context)
-    classify, classes, batches = _classifier(request.model, generator, context)
-    draws = min(max(_PILOT_BATCHES * batches.size, _FEWEST_PILOT_DRAWS), request.class_samples)
-    census = generator.census(
-        classify,
-        classes,
-        seed=request.fixed_seed,
-        use=PILOT,
-        draws=draws,
-        batches=batches,
-        checkpoint=SearchCheckpoint(),
-    )
-    counts = census.counts.cpu().numpy()
-    if counts.max() == draws:
-        raise InputError(
-            f"The model put all of {draws} generated inputs in class {counts.argmax()}, and nothing limits the "
-            "robustness of a constant classifier. Check that it belongs with this generator, and its normalisation.",
-            field="model",
-        )
-    return share_upper_bounds(counts * request.class_samples / draws, alpha=request.share_alpha)
-
-
 def _tidy(radii: list[float]) -> list[float]:
     return sorted({float(f"{max(radius * 1.0005, _LEAST_RADIUS):.4g}") for radius in radii})
 
 
 def plan(request: GeneratorBoundRequest, context: Context) -> GeneratorBoundPlan:
-    notes: list[str] = []
+    network, generator = context.resources.model(request.generator), _generator(request, context)
+    notes = generator_notes(network, generator, context.resources.model(request.model) if request.model else None)
     if request.dataset:
-        notes += _real_data(request.dataset, _generator(request, context), context).info.notes
-    shares, alpha = _expected_shares(request, context), request.radius_alpha
-    for_mean = [] if request.given_modulus() else _tidy(mean_grid(shares=shares))
-    grid = _tidy(latent_grid(shares=shares, quantiles=request.levels, samples=request.samples, alpha=alpha))
+        notes += _real_data(request.dataset, generator, context).info.notes
+    shares, alpha = expected_shares(request, generator, context), request.radius_alpha
+    for_mean = [] if request.given_modulus() or shares.max() >= 1 else _tidy(mean_grid(shares=shares))
+    # Some of a generator's classes may have one answer only, which leaves the higher quantiles without a radius.
+    grid = _tidy(
+        latent_grid(
+            shares=np.minimum(shares, _NEARLY_ALL), quantiles=request.levels, samples=request.samples, alpha=alpha
+        )
+    )
     tried = request.latent_radii or sorted({*grid, *for_mean})
     blank = np.zeros((request.samples, len(tried)))
     if not best_bound(shares=shares, latent_radii=tried, suprema=blank, quantile=request.quantile, alpha=alpha):
@@ -135,7 +100,7 @@ def plan(request: GeneratorBoundRequest, context: Context) -> GeneratorBoundPlan
     searches = plan_searches(request, sorted({*tried, *for_mean}), context)
     wanted: dict[Chore, str | None] = {"census": request.model, "matching": request.dataset}
     chores = [chore for chore, file in wanted.items() if file]
-    changes = {"tasks": searches.tasks + len(chores), "notes": [*searches.notes, *notes]}
+    changes = {"tasks": searches.tasks + len(chores), "notes": notes}
     return GeneratorBoundPlan(**searches.model_dump() | changes, tried=tried, chores=chores)
 
 
@@ -148,7 +113,7 @@ def run(
 
     def work(checkpoint: SearchCheckpoint) -> dict[int, GeneratorBoundRow]:
         if chore == "census":
-            found = _count_classes(request, generator, context, checkpoint)
+            found = count_classes(request, generator, context, checkpoint).tolist()
         else:
             found = _match(request, generator, Batches(plan.batch), context)
         context.resources.write(f"scratch/{chore}", json.dumps(found).encode())
@@ -157,23 +122,12 @@ def run(
     return search_turn(task, state, context, work, units=0, steps=1)
 
 
-def _count_classes(
-    request: GeneratorBoundRequest, generator: Generator, context: Context, checkpoint: SearchCheckpoint
-) -> Any:
-    classify, classes, batches = _classifier(str(request.model), generator, context)
-    seed, draws = request.fixed_seed, request.class_samples
-    census = generator.census(
-        classify, classes, seed=seed, use=CENSUS, draws=draws, batches=batches, checkpoint=checkpoint
-    )
-    return census.counts.tolist()
-
-
 def _match(request: GeneratorBoundRequest, generator: Generator, batches: Batches, context: Context) -> Any:
     dataset = _real_data(str(request.dataset), generator, context)
     count = min(len(dataset), _MOST_MATCHED, max(_MOST_MATCHED_VALUES // math.prod(generator.shape), 16))
     random = np.random.default_rng(seed_sequence(request.fixed_seed, Phase.LATENT, 1, MATCHING))
     real = torch.from_numpy(dataset.take(sorted(random.choice(len(dataset), count, replace=False).tolist())))
-    generated = generator.images(generator.normal(request.fixed_seed, MATCHING, 0, count), batches)
+    generated = generator.images(generator.drawn(request.fixed_seed, MATCHING, 0, count), batches)
     return matching_cost(real.to(context.device), generated, request.norm), count
 
 
@@ -182,14 +136,24 @@ def summarise(
 ) -> GeneratorBoundResult:
     found = {chore: json.loads(context.resources.read(f"scratch/{chore}")) for chore in plan.chores}
     if "census" in found:
-        shares = np.array(found["census"]) / request.class_samples
-        upper = share_upper_bounds(found["census"], alpha=request.share_alpha)
+        counts = np.array(found["census"])
+        shares, upper = counts / counts.sum(-1, keepdims=True), share_upper_bounds(counts, alpha=request.share_alpha)
+        pooled = np.atleast_2d(counts).sum(0) / request.class_samples
     else:
-        shares = upper = np.array(request.given_shares())
+        shares = upper = pooled = np.array(request.given_shares())
+    by_condition = [
+        ConditionShares(class_probabilities=row.tolist(), class_upper_bounds=most.tolist())
+        for row, most in (zip(shares, upper, strict=True) if upper.ndim > 1 else ())
+    ]
     summary, curve = summary_of(request, plan, rows), curve_of(plan, rows, request.levels, (1 - request.confidence) / 2)
     suprema = np.array([row.suprema for row in rows])[:, np.isin(plan.latent_radii, plan.tried)]
     mean = _mean(request, upper, curve, summary, *found.get("matching", (None, None)))
     notes = search_notes(request, curve)
+    if context.resources.model(request.generator).condition is not None:
+        notes.append(
+            "The bounds rest on the classifier's shares within each class of the generator, not over all data. "
+            "A classifier that strays from the generator's class less often can be more robust."
+        )
     if mean.modulus == "assumed":
         notes.append("The bound on the mean assumes that the largest suprema among the samples hold for every latent.")
     if mean.wasserstein_estimate is None:
@@ -197,8 +161,9 @@ def summarise(
     return GeneratorBoundResult(
         **summary.model_dump(),
         confidence=request.confidence,
-        class_probabilities=shares.tolist(),
-        class_upper_bounds=upper.tolist(),
+        class_probabilities=pooled.tolist(),
+        class_upper_bounds=np.atleast_2d(upper).max(0).tolist(),
+        by_condition=by_condition or None,
         quantiles=[
             _quantile(request, level, plan.tried, suprema, (shares, upper), summary) for level in request.levels
         ],

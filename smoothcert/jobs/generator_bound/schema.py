@@ -130,6 +130,13 @@ class MeanEstimate(Record):
     """Why `estimate` is null."""
 
 
+class ConditionShares(Record):
+    """The classifier's shares among the images of one class of a conditional generator."""
+
+    class_probabilities: list[About]
+    class_upper_bounds: list[AtMost]
+
+
 class GeneratorBoundResult(GeneratorSummary, Result):
     """Estimates of limits on true robustness. None is a certificate."""
 
@@ -138,6 +145,8 @@ class GeneratorBoundResult(GeneratorSummary, Result):
     class_probabilities: list[About]
     class_upper_bounds: list[AtMost]
     """What the bounds use: upper confidence bounds on measured shares, or the given shares."""
+    by_condition: list[ConditionShares] | None = None
+    """Where the generator's class is drawn, the bounds use these, and `class_upper_bounds` has the greatest of each."""
     quantiles: list[QuantileEstimate]
     mean: MeanEstimate
     curve: list[ModulusPoint]

@@ -9,6 +9,7 @@ import torch
 
 from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.generators import generator_notes
 from smoothcert.jobs.modulus.schema import (
     GeneratorSummary,
     Interval,
@@ -21,7 +22,7 @@ from smoothcert.jobs.modulus.schema import (
 from smoothcert.jobs.searching import generator_for, rows_at_once, search_turn, searchable_generator, seconds_a_step
 from smoothcert.jobs.stages import Plan, Stages, Step
 from smoothcert.measure.checkpoint import SearchCheckpoint
-from smoothcert.measure.generated import STARTS, Generator
+from smoothcert.measure.generated import STARTS
 from smoothcert.measure.gradients import Batches, batch_for
 from smoothcert.measure.modulus import Balls, expected_steps, pairs_of_starts
 from smoothcert.theory.generator import mean_latent_norm
@@ -62,20 +63,13 @@ def plan_searches(request: ModulusOptions, radii: list[float], context: Context)
         tasks=tasks,
         total=request.samples,
         estimated_seconds=steps * seconds,
-        notes=_range_notes(generator),
+        notes=generator_notes(network, generator),
         latent_radii=radii,
         group=math.ceil(request.samples / tasks),
         batch=batches.size,
         latent_dimension=generator.latent,
         shape=list(generator.shape),
     )
-
-
-def _range_notes(generator: Generator) -> list[str]:
-    low, high = generator.value_range
-    if len(generator.shape) != 3 or 0 <= low <= high <= 1:
-        return []
-    return [f"The generator's images run from {low:.3g} to {high:.3g}, not within [0, 1]; distances are in its units."]
 
 
 def run_searches(
@@ -89,7 +83,8 @@ def run_searches(
         latents = generator.latents(request.fixed_seed, indices)
         random = torch.cat([generator.normal(request.fixed_seed, STARTS, index, radii * pairs) for index in indices])
         sizes = torch.tensor(plan.latent_radii, device=context.device).repeat(len(indices))[:, None]
-        balls = Balls(generator.forms.tuned, latents.repeat_interleave(radii, 0), sizes, request.norm, batches)
+        centres, held = latents.repeat_interleave(radii, 0), latents.shape[1] - generator.latent
+        balls = Balls(generator.forms.tuned, centres, sizes, request.norm, batches, held)
         found = balls.suprema(random.view(-1, pairs, generator.latent), request.steps, checkpoint)
         # A ball holds every smaller one.
         suprema = found.distance.view(-1, radii).cummax(1).values.tolist()

@@ -129,9 +129,9 @@ class _Sample:
         self._labels = dataset.labels
         self._network, self._dataset, self._sigma, self._device = network, dataset, sigma, device
         wanted = min(max(_SAMPLE_VALUES // math.prod(dataset.shape), _FEWEST_INPUTS), _MOST_INPUTS)
-        self.size = min(len(dataset), wanted)
+        self.size = min(len(dataset.checkable), wanted)
         self._random = np.random.default_rng(0)
-        self._indices = self._random.choice(len(dataset), self.size, replace=False)
+        self._indices = self._random.choice(dataset.checkable, self.size, replace=False)
         self._seen = 0
         self._hits: dict[Normalization, list[Hits]] = {}
 

@@ -11,7 +11,7 @@ from smoothcert.jobs.fitting import dataset_key, fit
 from smoothcert.jobs.preflight.normalizer_trials import NormalizerVerdict, label, try_normalizers
 from smoothcert.jobs.sweep.schema import SweepRequest
 from smoothcert.models.architectures.descriptions import family_of
-from smoothcert.models.network import Network, Normalization
+from smoothcert.models.network import ClampedNormalization, Network, Normalization
 from smoothcert.models.normalization import PRESETS, SIGNED
 from smoothcert.models.probing import single_output
 from smoothcert.schemas.base import FileRef, JobRequest
@@ -90,6 +90,7 @@ def in_words(normalization: Normalization) -> str:
     if normalization.name == "none":
         return "no normaliser"
     constants = f"mean {_numbers(normalization.mean, ', ')}; std {_numbers(normalization.std, ', ')}"
+    constants += ", after a clamp to [0, 1]" if isinstance(normalization, ClampedNormalization) else ""
     return f"the normaliser {normalization.name + ' ' if normalization.name in PRESETS else ''}({constants})"
 
 

@@ -14,6 +14,7 @@ from smoothcert.engine.votes import classes_of
 from smoothcert.errors import InputError
 from smoothcert.jobs.cache import kept_with
 from smoothcert.jobs.fitting import dataset_key, intake_of
+from smoothcert.jobs.preflight.denoisers import check_denoiser
 from smoothcert.jobs.preflight.sample import affordable_passes, sample_of
 from smoothcert.jobs.preflight.units import check_units, unit_images, wrong_units
 from smoothcert.jobs.scales import require_felt, scale_notes, uneven_note
@@ -72,6 +73,7 @@ def _examine(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     for row, index, out in zip(rows, indices, noisy_rows, strict=True):
         voter.streams.add(row, (Phase.PREFLIGHT, index), 0, out=out[None])
     noisy_x = from_rows(noisy_rows, dataset.shape)
+    denoiser_notes = check_denoiser(pipeline.denoiser, x, noisy_x)
     found = classes_of(voter.classify, from_rows(torch.cat([rows, noisy_rows]), dataset.shape), voter.batch)
     if (broken := np.flatnonzero(found == model.classes)).size:
         which = f"{'a noisy copy of ' * int(broken[0] >= count)}input {indices[broken[0] % count]}"
@@ -106,7 +108,7 @@ def _examine(request: NoisyRequest, smoothed: Smoothed) -> PreflightFindings:
     if model.precision != "float32":
         agreement = float((classes_of(partial(never_alone, model.plain), noisy_x, voter.batch) == noisy).mean())
         preflight = preflight.model_copy(update={"float32_agreement": agreement})
-    notes = [*dataset.info.notes, *(scale_notes(scales) if scales else [])]
+    notes = [*dataset.info.notes, *(scale_notes(scales) if scales else []), *denoiser_notes]
     notes += _accuracy_notes(request, smoothed, clean, noisy, labels, uneven)
     return PreflightFindings(preflight, notes, [smoothed.label(index) for index in indices[: len(votes)]], votes)
 

@@ -69,7 +69,7 @@ def plan(request: TrainRequest, context: Context) -> TrainPlan:
         batches=epochs * trainer.batches,
         estimated_seconds=epochs * trainer.batches * _batch_seconds(trainer) if request.dry_run else None,
         notes=notes,
-        functions=[trained_function(setup.network, setup.data, request.name or "the new model")],
+        functions=[trained_function(setup.network, setup.data, setup.scales, request.name or "the new model")],
     )
 
 
@@ -126,7 +126,7 @@ def summarise(request: TrainRequest, plan: TrainPlan, rows: Sequence[TrainRow], 
     name = request.name or f"{network.architecture}-{suffix}"
     return TrainResult(
         model=resources.add_model(network, name),
-        functions=[trained_function(network, setup.data, name, rows[-1], len(setup.held_out))],
+        functions=[trained_function(network, setup.data, setup.scales, name, rows[-1], len(setup.held_out))],
         parameters=parameters(network),
         recipe=setup.recipe,
         last_epoch=rows[-1],

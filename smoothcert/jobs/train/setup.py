@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.errors import InputError
 from smoothcert.jobs.context import Context
-from smoothcert.jobs.fitting import fit, fitted_to
+from smoothcert.jobs.fitting import by_name, fit, fitted_to
 from smoothcert.jobs.preflight.units import check_units, unit_images
 from smoothcert.jobs.scales import as_tensor, scales_for
 from smoothcert.jobs.train.schema import Recipe, TrainRequest
@@ -103,6 +103,7 @@ def set_up(request: TrainRequest, context: Context) -> TrainingSetup:
     others = data
     if request.validation:
         others = _fitted(context.resources.dataset(request.validation), resize, start, request, "validation")
+        others = by_name(others, replace(network, feature_names=data.info.columns), "validation")
         check_units(others, None, request.value_range, network, field="validation")
         kept = np.arange(len(others))
         if others.shape != data.shape:
@@ -208,7 +209,7 @@ def _fresh(request: TrainRequest, data: Dataset, rows: NDArray[np.int64], contex
             )
     with initial_weights(request.fixed_seed, 0):
         network = catalog.fresh_network(request.architecture or "", data.shape, outputs, context.limits)
-    return replace(network, class_names=names, named_by="user")
+    return replace(network, class_names=names, named_by="user", feature_names=data.info.columns)
 
 
 def _normalization(

@@ -1,0 +1,52 @@
+"""Stop when a denoiser seems to give the noise and not the image, and nobody has said which."""
+
+from dataclasses import replace
+
+from torch import Tensor
+
+from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.jobs.preflight.sample import outputs_of
+from smoothcert.models.network import Network
+from smoothcert.vocabulary import DenoiserOutput
+
+_MOST_INPUTS = 16
+_KEEPS_THE_INPUT = 0.9
+"""An output that follows the clean input with this slope is an image, however much of the noise it keeps."""
+
+
+def check_denoiser(denoiser: Network | None, clean: Tensor, noisy: Tensor) -> list[str]:
+    """Notes on a stated `predicts` that looks wrong. Raises UnstatedError if the unstated default does."""
+    if denoiser is None:
+        return []
+    clean, noisy = clean[:_MOST_INPUTS].cpu(), noisy[:_MOST_INPUTS].cpu().contiguous()
+    taken = denoiser.predicts or "image"
+    other: DenoiserOutput = "image" if taken == "noise" else "noise"
+    made, rival = (
+        outputs_of(replace(denoiser, predicts=each).function(tuple(clean.shape[1:])), noisy).double()
+        for each in (taken, other)
+    )
+    error, rival_error = (float((each - clean).square().mean().sqrt()) for each in (made, rival))
+    signal = clean - clean.double().mean()
+    if not (rival_error < error and (made * signal).sum() < _KEEPS_THE_INPUT * signal.square().sum()):
+        return []
+    evidence = (
+        f"The denoiser seems to give the {other}, not the {taken}. On {len(clean)} noisy inputs, it misses each clean "
+        f"value by {error:.3g} if it gives the {taken}, and by {rival_error:.3g} if it gives the {other}."
+    )
+    if denoiser.predicts is not None:
+        return [f"{evidence} These figures are for predicts={taken}, as you stated."]
+    if hasattr(denoiser.module, "blueprint"):
+        raise InputError(
+            f"{evidence} The built-in {denoiser.architecture} subtracts its layers' output from its input. If yours "
+            "does not, give its own class with model_class. If it does, give it predicts=image.",
+            field="denoiser",
+        )
+    raise UnstatedError(
+        f"{evidence} Give the denoiser predicts=noise to subtract its output from its input, or predicts=image to "
+        "run it as it is.",
+        field="denoiser",
+        readings=[
+            Reading("it gives the noise, which is to be subtracted", {"predicts": "noise"}),
+            Reading("it gives the clean image", {"predicts": "image"}),
+        ],
+    )
