@@ -52,6 +52,13 @@ class Number(click.ParamType[int | float]):
             self.fail(f"{value!r} is not a number, such as 0.25, 1e5 or 8/255.", param, ctx)
 
 
+class NumberOrWord(Number):
+    """The schema says which words there are."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if str(value).isalpha() else super().convert(value, param, ctx)
+
+
 class JsonOption(click.ParamType[Any]):
     name = "json"
 
@@ -127,6 +134,8 @@ def _type_of(annotation: Any) -> click.ParamType[Any]:
         return Number("integer" if annotation is int else "number")
     if get_origin(annotation) is Literal:
         return click.Choice(get_args(annotation))
+    if Literal["random"] in get_args(annotation):
+        return NumberOrWord("integer|random")
     if _is_schema(annotation):
         return RecordOption(annotation)
     if get_origin(annotation) is list and get_origin(item := _bare(get_args(annotation)[0])) is not list:
