@@ -4,6 +4,7 @@ fx writes Python source for a graph and runs it. So every name here is made here
 no text from a user's file reaches that source.
 """
 
+import cmath
 import operator
 import re
 from typing import Any
@@ -97,7 +98,7 @@ class _Lowering:
             return self._constant(leaf)
         if leaf is INPUT_DEVICE:
             return self.graph.call_function(getattr, (self.input, "device"))
-        if type(leaf) in _NUMBERS:
+        if type(leaf) in _NUMBERS or (type(leaf) is complex and cmath.isfinite(leaf)):
             return leaf
         if type(leaf) is str and leaf in _WORDS:
             return _WORDS[_WORDS.index(leaf)]
@@ -106,6 +107,9 @@ class _Lowering:
     def _constant(self, tensor: Tensor) -> fx.Node:
         if tensor.isnan().any():
             raise InputError("A constant that the model computes from its weights holds NaN values.")
+        if tensor.is_complex():  # As pairs of floats, since a module's `to(float32)` would drop the imaginary parts.
+            pairs = self._constant(torch.view_as_real(tensor.resolve_conj()))
+            return self.graph.call_function(aten.view_as_complex.default, (pairs,))
         name = f"constant{len(self.graph.nodes)}"
         # A parameter, since tracing this module again would treat a buffer as a literal.
         self.root.register_parameter(name, nn.Parameter(tensor.contiguous(), requires_grad=False))

@@ -68,7 +68,8 @@ def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program
     for name, (_, payload) in payloads.items():
         if payload["use_pickle"] or payload["tensor_meta"]["layout"] != _STRIDED:
             raise needs_export(f"The model's {name[:200]!r} is not a plain dense tensor, and pickles are not opened.")
-    enforce_total([_numbers(payload["tensor_meta"]["sizes"]) for _, payload in payloads.values()], limits)
+    metas = [payload["tensor_meta"] for _, payload in payloads.values()]
+    enforce_total([[*_numbers(meta["sizes"]), 1 + dtype_of(meta["dtype"]).is_complex] for meta in metas], limits)
     members = {member for member, _ in payloads.values()}
     limits.enforce("tensor_bytes", sum(archive.getinfo(name).file_size for name in members), "The size of the tensors")
     read = cache(lambda member: bytearray(read_member(archive, member, limits)))
@@ -77,7 +78,10 @@ def read_program(archive: zipfile.ZipFile, root: str, limits: Limits) -> Program
         meta = payload["tensor_meta"]
         sizes, strides, offset = _numbers(meta["sizes"]), _numbers(meta["strides"]), meta["storage_offset"]["as_int"]
         tensor = strided(read(member), dtype_of(meta["dtype"]), sizes, strides, offset)
-        tensors[name] = checked(name, tensor, may_mask=not payload["is_param"])
+        if tensor.is_complex():
+            tensors[name] = torch.view_as_complex(checked(name, torch.view_as_real(tensor)))
+        else:
+            tensors[name] = checked(name, tensor, may_mask=not payload["is_param"])
         if payload["is_param"] and tensor.is_floating_point():
             weight_types.add(tensor.dtype)
     return Program(description, tensors, frozenset(weight_types))

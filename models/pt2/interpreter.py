@@ -72,6 +72,8 @@ class Interpreter:
                 return None
             case "as_scalar_type":
                 return torch.float32 if dtype_of(content) in self.widened else dtype_of(content)
+            case "as_complex":
+                return complex(float(content["real"]), float(content["imag"]))
             case "as_memory_format":
                 return _MEMORY_FORMATS.get(content, torch.preserve_format)
         if kind in _LITERALS:

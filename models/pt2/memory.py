@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from smoothcert.errors import InputError
-from smoothcert.models.graphs.values import Tracer, aten
+from smoothcert.models.graphs.values import Tracer, aten, example
 
 
 @dataclass(eq=False, repr=False)
@@ -49,6 +49,12 @@ class TensorView:
             raise InputError(
                 f"The model writes in place to an operand or a result of {self.memory.shared_by}, which share memory. "
                 "Clone the tensor before the write, and export the model again."
+            )
+        view, whole = example(self.read()), example(self.memory.value)
+        if self.steps and (view.is_conj() != whole.is_conj() or view.is_complex() != whole.is_complex()):
+            raise InputError(
+                "The model writes in place to a part or to the conjugate of a complex tensor. Clone that before the "
+                "write, and export the model again."
             )
         self.memory.value = self._scattered(trace, value) if self.steps else value
         self.value, self.seen = value, self.memory.value

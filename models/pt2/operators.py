@@ -60,7 +60,11 @@ _LAYERS = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d upsample_trilinear3d
     _weight_norm
 """
-ALLOWED = frozenset((_ELEMENTWISE + _ACTIVATIONS + _REDUCTIONS + _SHAPES + _FACTORIES + _LAYERS).split())
+_SPECTRA = """
+    bartlett_window blackman_window _conj conj_physical _fft_c2c _fft_c2r _fft_r2c fft_fftfreq fft_hfft fft_ihfft
+    fft_rfftfreq hamming_window hann_window i0 kaiser_window stft
+"""
+ALLOWED = frozenset((_ELEMENTWISE + _ACTIVATIONS + _REDUCTIONS + _SHAPES + _FACTORIES + _LAYERS + _SPECTRA).split())
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "poisson", "exponential", "rrelu_with_noise")
 _CHECKS = ("_assert_tensor_metadata", "_assert_scalar", "_assert_async", "sym_constrain_range")

@@ -4,6 +4,7 @@ import json
 import re
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch import nn
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.batches import Regrouped, at_any_batch
+from smoothcert.models.conditional.graphs import GraphInput, join
+from smoothcert.models.conditional.stated import Conditioning
 from smoothcert.models.graphs.batching import free_batch
 from smoothcert.models.graphs.lowering import to_module
 from smoothcert.models.graphs.values import Tracer, Value, aten, shape_of
@@ -27,20 +30,30 @@ from smoothcert.vocabulary import Role
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 
 
-def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) -> Network:
+def read_pt2(
+    archive: zipfile.ZipFile, root: str, role: Role, limits: Limits, *, conditioning: Conditioning | None = None
+) -> Network:
     program = read_program(archive, root, limits)
     module = program.description["graph_module"]
     given = (spec["user_input"]["arg"] for spec in module["signature"]["input_specs"] if "user_input" in spec)
     names = [argument["as_tensor"]["name"] for argument in given if "as_tensor" in argument]
     metas = [module["graph"]["tensor_values"][name] for name in names]
-    require_one_float_input({name: str(dtype_of(meta["dtype"])) for name, meta in zip(names, metas, strict=True)})
-    sizes = metas[0]["sizes"]
-    shape = tuple(example_sizes(sizes))
+    inputs = [
+        GraphInput(name, dtype_of(meta["dtype"]), tuple(example_sizes(meta["sizes"])))
+        for name, meta in zip(names, metas, strict=True)
+    ]
+    joined = join(inputs, conditioning, limits) if conditioning is not None and len(inputs) == 2 else None
+    if joined is None:
+        require_one_float_input({each.name: str(each.dtype) for each in inputs})
+    source = joined.latent if joined else inputs[0]
+    sizes = metas[names.index(source.name)]["sizes"]
+    shape = joined.shape if joined else source.shape
     if len(shape) < 2 or min(shape) < 1:
         raise InputError(f"The model's input has shape {shape}. Export it with a batch of examples: (2, ...).")
 
-    interpreter = Interpreter(Tracer(shape, limits), program.weight_types | {dtype_of(metas[0]["dtype"])})
-    interpreter.names[names[0]] = TensorView.whole(interpreter.trace.input)
+    interpreter = Interpreter(Tracer(shape, limits), program.weight_types | {source.dtype})
+    values = joined.split(interpreter.trace) if joined else {source.name: interpreter.trace.input}
+    interpreter.names |= {name: TensorView.whole(value) for name, value in values.items()}
     result = _result(program, interpreter)
     recorded, lowered = to_module(result, literal=True), to_module(result)
     faster: list[Callable[[], nn.Module]] = [lambda: Regrouped(lowered, shape[0], at_once=True)]
@@ -48,8 +61,10 @@ def read_pt2(archive: zipfile.ZipFile, root: str, role: Role, limits: Limits) ->
         faster.insert(0, lambda: lowered if freed is result else to_module(freed))
     module = at_any_batch(recorded, shape, faster)
     in_groups = any(isinstance(part, Regrouped) for part in module.modules())
-    admits = None if in_groups else _free_sizes(program.description, sizes[1:])
-    return network_taking(shape[1:], module, role, "pt2", admits)
+    admits = None if in_groups or joined else _free_sizes(program.description, sizes[1:])
+    return replace(
+        network_taking(shape[1:], module, role, "pt2", admits), conditions=joined.classes if joined else None
+    )
 
 
 def _result(program: Program, interpreter: Interpreter) -> Value:

@@ -20,6 +20,7 @@ OperatorRule = Callable[[Tracer, Tracked], Any]
 _EVALUATION = {"train": False, "training": False, "dropout_p": 0.0, "layout": None, "pin_memory": None}
 _PLACEMENT = ("device", "memory_format", "non_blocking")
 """They say where numbers are kept, and not what they are."""
+_FFT_NORMS = {0: "backward", 1: "ortho", 2: "forward"}
 
 
 def run(trace: Tracer, operator: OpOverload, arguments: Arguments) -> Any:
@@ -139,6 +140,18 @@ def _index(trace: Tracer, arguments: Tracked) -> Any:
     return trace(aten.index.Tensor, arguments["self"], indices)
 
 
+def _fft(trace: Tracer, arguments: Tracked) -> Any:
+    """The inner forms of a Fourier transform. Their `normalization` divides by 1, by √n or by n."""
+    x, axes, normalization = arguments["self"], arguments["dim"], arguments["normalization"]
+    if "last_dim_size" in arguments:
+        sizes = [*[-1] * (len(axes) - 1), arguments["last_dim_size"]]
+        return trace(aten.fft_irfftn.default, x, sizes, axes, _FFT_NORMS[2 - normalization])
+    if not arguments.get("forward", True):
+        return trace(aten.fft_ifftn.default, x, None, axes, _FFT_NORMS[2 - normalization])
+    transform = aten.fft_rfftn if arguments.get("onesided") else aten.fft_fftn
+    return trace(transform.default, x, None, axes, _FFT_NORMS[normalization])
+
+
 def _item(trace: Tracer, arguments: Tracked) -> Any:
     if isinstance(arguments["self"], Value):
         raise mixes_batch("calls .item() on a value that it computes from the batch")
@@ -173,5 +186,7 @@ _RULES: dict[Any, OperatorRule] = {
     aten.instance_norm: _instance_norm,
     aten.native_group_norm: _group_norm,
     aten.native_layer_norm: lambda trace, arguments: [_as(aten.layer_norm.default)(trace, arguments), None, None],
+    **dict.fromkeys((aten._fft_r2c, aten._fft_c2c, aten._fft_c2r), _fft),
+    aten._conj: _as(aten.conj.default),
     aten.item: _item,
 }
