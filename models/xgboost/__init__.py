@@ -1,0 +1,1 @@
+"""XGBoost's own model files, run by XGBoost."""

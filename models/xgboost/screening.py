@@ -1,0 +1,118 @@
+"""What a model's JSON must pass before XGBoost sees it.
+
+XGBoost trusts a file's node, feature and class numbers, and reads or writes wherever they point.
+"""
+
+import json
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from smoothcert.errors import InputError
+from smoothcert.limits import Limits
+
+Json = dict[str, Any]
+
+_NODE_LISTS = (
+    *("base_weights", "default_left", "left_children", "loss_changes", "parents", "right_children"),
+    *("split_conditions", "split_indices", "sum_hessian"),
+)
+_CATEGORY_LISTS = ("categories", "categories_nodes", "categories_segments", "categories_sizes", "split_type")
+_LEAF = -1
+_DEEPEST = 1000
+"""XGBoost measures a tree by recursion."""
+_BLOCK_BYTES = 4 * 64
+"""For each feature or class: XGBoost predicts 64 rows at a time."""
+
+
+def screen(text: bytes, limits: Limits) -> None:
+    """Raises ValueError for numbers that do not fit together, and InputError for a kind of model that is not read."""
+    # No fraction is looked at, so none is converted.
+    learner = json.loads(text, object_pairs_hook=_without_repeats, parse_float=len)["learner"]
+    features, classes = checked_sizes(learner, limits)
+    softmax = learner["objective"].get("softmax_multiclass_param")
+    _require(softmax is None or _count(softmax["num_class"]) == classes, "its numbers of classes differ")
+    _require(len(learner.get("feature_names", ())) in (0, features), "it names another number of features")
+    booster = learner["gradient_booster"]
+    forest = (booster["gbtree"] if booster["name"] == "dart" else booster)["model"]
+    trees, count = forest["trees"], len(forest["trees"])
+    limits.enforce("graph_nodes", count, "The number of trees in the model")
+    if any(forest.get("cats", {}).values()) or any(any(tree.get(key, ())) for tree in trees for key in _CATEGORY_LISTS):
+        raise has_categories()
+    if any(_count(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
+        raise InputError(
+            'The XGBoost model has trees with several outputs. Fit it with multi_strategy="one_output_per_tree".'
+        )
+    settings = forest["gbtree_model_param"]
+    counts = {_count(settings["num_trees"]), len(forest["tree_info"]), len(booster.get("weight_drop", trees))}
+    _require(counts == {count} and [tree["id"] for tree in trees] == list(range(count)), "its trees are miscounted")
+    _require(0 < _count(settings.get("num_parallel_tree", "1")) <= max(count, 1), "its rounds have no trees")
+    rounds = forest.get("iteration_indptr", [0, count])
+    _require(rounds == sorted(rounds) and (rounds[0], rounds[-1]) == (0, count), "its rounds do not hold its trees")
+    _require(all(0 <= group < classes for group in forest["tree_info"]), "a tree belongs to no class")
+    _screen_nodes(trees, features)
+
+
+def checked_sizes(learner: Json, limits: Limits) -> tuple[int, int]:
+    """The numbers of features and of scores, from the `learner` of a file or of a booster's configuration."""
+    if learner["gradient_booster"]["name"] not in ("gbtree", "dart"):
+        raise InputError('The XGBoost model is not made of trees. Fit it with booster="gbtree".')
+    sizes = learner["learner_model_param"]
+    if _count(sizes.get("num_target", "1")) != 1:
+        raise InputError("The XGBoost model gives several labels for each input. Fit one model for each label.")
+    features, classes = _count(sizes["num_feature"]), max(_count(sizes["num_class"]), 1)
+    _require(features > 0, "it has no features")
+    limits.enforce("tensor_bytes", _BLOCK_BYTES * max(features, classes), "The memory that the model's rows take")
+    return features, classes
+
+
+def has_categories() -> InputError:
+    return InputError(
+        "The XGBoost model has categorical features, to which noise cannot be added. Turn them into numbers, and fit "
+        'it on those:\n    frame = pandas.get_dummies(frame).astype("float32")'
+    )
+
+
+def _screen_nodes(trees: list[Json], features: int) -> None:
+    """All trees at once, with their nodes end to end."""
+    sizes = np.array([_count(tree["tree_param"]["num_nodes"]) for tree in trees], np.int64)
+    for tree, size in zip(trees, sizes.tolist(), strict=True):
+        lengths = {len(tree[key]) for key in _NODE_LISTS} | {len(tree.get("split_type", ())) or size}
+        _require(size > 0 and lengths == {size}, "a tree's lists differ in length")
+    left, right, parent, feature = (
+        np.fromiter(chain.from_iterable(tree[key] for tree in trees), np.int64, sizes.sum())
+        for key in ("left_children", "right_children", "parents", "split_indices")
+    )
+    roots = sizes.cumsum() - sizes
+    root, size = np.repeat(roots, sizes), np.repeat(sizes, sizes)
+    number, splits = np.arange(len(root)) - root, left != _LEAF
+    _require(((number == 0) | ((parent >= 0) & (parent < size))).all(), "a node's parent is outside its tree")
+    inside = (left > number) & (right == left + 1) & (right < size)
+    _require(np.where(splits, inside, right == _LEAF).all(), "a node's children are outside its tree")
+    for child in (left, right):
+        _require((parent[(root + child)[splits]] == number[splits]).all(), "a node has two parents")
+    _require((~splits | ((feature >= 0) & (feature < features))).all(), "a node splits on no feature")
+    level = roots
+    for _ in range(_DEEPEST):
+        if not len(level := level[splits[level]]):
+            return
+        level = np.concatenate([root[level] + left[level], root[level] + right[level]])
+    raise ValueError(f"a tree is over {_DEEPEST} levels deep")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    """Of two values for one key, XGBoost might take the one that was not checked."""
+    found = dict(pairs)
+    _require(len(found) == len(pairs), "a key is repeated")
+    return found
+
+
+def _count(text: str) -> int:
+    _require(text.isascii() and text.isdecimal() and len(text) < 10, "a count is not a whole number")
+    return int(text)
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
