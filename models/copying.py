@@ -6,9 +6,11 @@ import inspect
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from types import CellType, FunctionType, ModuleType
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import torch
 from torch import Tensor, fx, nn
 
 from smoothcert.errors import InputError
@@ -39,7 +41,8 @@ def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
     bound = [function for function in functions if _refers_to(function, owned)]
     for function in bound:
         memo[id(function)] = _unbound(function, owned)
-    made = copy.deepcopy(module, memo)
+    with torch.no_grad():  # Else the weights of a TorchScript copy would be results of the original's.
+        made = copy.deepcopy(module, memo)
     for holder in holders.values():
         memo[id(holder)] = _holding_copies(holder, memo)
     for function in bound:
@@ -60,6 +63,29 @@ def _named_by_classes(module: nn.Module) -> Memo:
             found |= new
             waiting += new.values()
     return {key: value for key, value in found.items() if _is_plain_object(value)}
+
+
+def modules_reached(function: Any) -> list[nn.Module]:
+    """The modules that a callable holds or names, itself or through the other functions and objects that it does."""
+    found, seen, waiting = [], {}, [function]
+    while waiting:
+        if id(thing := waiting.pop()) in seen or not gc.is_tracked(thing):
+            continue
+        seen[id(thing)] = thing
+        if isinstance(thing, nn.Module):
+            found.append(thing)
+        elif isinstance(thing, FunctionType):
+            installed = "site-packages" in thing.__code__.co_filename or _is_library_code(thing)
+            waiting += _enclosed(thing) if installed else _named(thing)
+        elif isinstance(thing, MethodType):
+            waiting += [thing.__self__, thing.__func__]
+        elif isinstance(thing, partial):
+            waiting += [thing.func, thing.args, thing.keywords]
+        elif isinstance(thing, list | tuple | dict):
+            waiting += thing.values() if isinstance(thing, dict) else thing
+        elif _is_plain_object(thing):
+            waiting += [*getattr(thing, "__dict__", {}).values(), inspect.getattr_static(thing, "__call__", None)]
+    return found
 
 
 def _is_library_code(function: FunctionType) -> bool:
@@ -172,7 +198,8 @@ def movable_copy(module: nn.Module) -> nn.Module:
     for part in module.modules():
         for name in [name for name, value in vars(part).items() if isinstance(value, Tensor)]:
             part.register_buffer(name, vars(part).pop(name).detach(), persistent=False)
-    _given[module] = given
+    if module is not given():  # A module that is never copied has no source apart from itself.
+        _given[module] = given
     return module
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.checks import agrees, varied
+from smoothcert.models.conditional.modules import with_two_inputs
 from smoothcert.models.feeding import bare_module, moves_channels
 from smoothcert.models.layers import ChannelsLast
 from smoothcert.models.load import from_module, load_network
@@ -21,9 +22,10 @@ from smoothcert.models.options import LoadOptions
 from smoothcert.models.probing import trial_inputs
 from smoothcert.models.refusals import first_line
 from smoothcert.models.shapes import Shape
+from smoothcert.models.trusted.scripts import exportable, tidy
 from smoothcert.vocabulary import Role
 
-_IN_PROCESS = "Run it in this process instead: without --url, or with smoothcert.certify(model, x, y, sigma=...)."
+IN_PROCESS = "Run it in this process instead: without --url, or with smoothcert.certify(model, x, y, sigma=...)."
 
 
 class Batch(Protocol):
@@ -58,16 +60,18 @@ def export_network(
     path of the module's source. `recorded`, `single` and `ordered` are as for `bare_module`.
     """
     module, shape = _bare(network, shape, recorded=recorded, single=single, ordered=ordered)
-    data = _recorded(module, shape, network.architecture)
+    graphed, examples = (module, (trial_inputs(shape, 2),)) if network.condition is None else with_two_inputs(network)
+    data = as_pt2(graphed, examples, network.architecture)
+    options = LoadOptions(role=network.role, condition=network.condition, conditions=network.conditions)
     with TemporaryDirectory(prefix="smoothcert-") as folder:
         (path := Path(folder, "model.pt2")).write_bytes(data)
         try:
-            graph, _ = _bare(load_network(path, LoadOptions(role=network.role), limits), shape)
+            graph, _ = _bare(load_network(path, options, limits), shape)
         except InputError as error:
-            raise type(error)(f"A service could not run {network.architecture}: {error} {_IN_PROCESS}") from error
+            raise type(error)(f"A service could not run {network.architecture}: {error} {IN_PROCESS}") from error
         x = varied(trial_inputs(shape, 2, normal=network.role == "generator"))
         with torch.no_grad():
-            same = all(_alike(graph(batch.clone()), module(batch.clone())) for batch in (x, x[:3]))
+            same = all(alike(graph(batch.clone()), module(batch.clone())) for batch in (x, x[:3]))
     if not same:
         raise InputError(
             f"The exported graph of {network.architecture} gives other outputs than the module does, so it was not "
@@ -93,23 +97,25 @@ def _bare(network: Network, shape: Shape, **form: bool) -> tuple[nn.Module, Shap
     return (nn.Sequential(function, ChannelsLast()).eval() if moves_channels(function) else function), shape
 
 
-def _recorded(module: nn.Module, shape: Shape, name: str) -> bytes:
+def as_pt2(module: nn.Module, examples: tuple[Tensor, ...], name: str, way_out: str = IN_PROCESS) -> bytes:
+    """The file, as yet unchecked."""
     file = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):
-            batch = ({0: torch.export.Dim.AUTO},)
-            program = torch.export.export(module, (trial_inputs(shape, 2),), dynamic_shapes=batch)
+            batch = tuple({0: torch.export.Dim.AUTO} for _ in examples)
+            program = torch.export.export(exportable(module), examples, dynamic_shapes=batch)
+            tidy(program.graph)
             for part in program.graph_module.modules():
                 for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
                     node.meta.pop("stack_trace", None)
                     node.meta.pop("from_node", None)
             torch.export.save(program, file)
     except Exception as error:  # Exporting runs the caller's own `forward`, which may raise anything.
-        raise InputError(f"torch.export cannot record {name}: {first_line(error)} {_IN_PROCESS}") from error
+        raise InputError(f"torch.export cannot record {name}: {first_line(error)} {way_out}") from error
     return file.getvalue()
 
 
-def _alike(found: Tensor, due: Tensor) -> bool:
+def alike(found: Tensor, due: Tensor) -> bool:
     """Where the module itself gives no number, as outside its domain, the graph must give none either."""
     if found.shape != due.shape or not torch.equal(finite := due.isfinite(), found.isfinite()):
         return False

@@ -1,12 +1,31 @@
-"""Models by their names on the Hugging Face Hub. Only the command line and the client download; no server does."""
+"""Models by their names on the Hugging Face Hub. Only a user's own machine downloads; no server does."""
 
+import os
+import re
 from pathlib import Path
 
-from smoothcert.errors import InputError
-from smoothcert.models.refusals import first_line, needing_extra
+from smoothcert.errors import InputError, needing_extra
+from smoothcert.models.refusals import first_line
 
 _SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
 _WEIGHTS = (["model.safetensors", "model-*-of-*.safetensors"], ["pytorch_model.bin"])
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+(@[\w./-]+)?")
+_FILE_SUFFIXES = {".pt", ".pth", ".pt2", ".th", ".tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".zip", ".pkl"}
+_FILE_SUFFIXES |= {".pickle", ".joblib", ".keras", ".h5", ".json", ".ubj"}
+
+
+def is_name(text: str) -> bool:
+    """Whether this is a name on the hub, and neither a path nor a mistyped one."""
+    path = Path(text).expanduser()
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
+        return False
+    bare = _NAME.fullmatch(text) and not path.parent.exists() and path.suffix not in _FILE_SUFFIXES
+    return bool(bare) or text.startswith("hf:")
+
+
+def folder_of(text: str) -> Path:
+    """For text that `is_name`."""
+    return download(text.removeprefix("hf:").removeprefix("//"))
 
 
 def download(name: str) -> Path:

@@ -4,15 +4,21 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
 from smoothcert.errors import InputError
 
-EXPORT_LINES = """\
-    example = torch.rand(2, 3, 32, 32)  # two inputs, in your model's shape
-    program = torch.export.export(model.cpu().eval(), (example,))
-    torch.export.save(program, "model.pt2")"""
+CodeFormat = Literal["torchscript", "module", "keras", "pickle"]
+"""The formats that can run code when they are opened."""
+
+_CODE_FORMATS: dict[CodeFormat, str] = {
+    "torchscript": "TorchScript",
+    "module": "a pickled module",
+    "keras": "a Keras model",
+    "pickle": "a plain pickle, such as scikit-learn's",
+}
 
 # What parsers and torch raise when a file's content is not what its format promises.
 _DAMAGE = (
@@ -34,23 +40,54 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
-def needs_export(cause: str, first_lines: str = "") -> InputError:
-    """`cause`, then the lines that write a .pt2; `first_lines` are those that give `model`."""
-    lines = "".join(f"    {line}\n" for line in first_lines.splitlines())
-    return InputError(f"{cause} Export the model where its code is, and use model.pt2:\n{lines}{EXPORT_LINES}")
+class NeedsTrustError(InputError):
+    """The file is in a format that only the user's own machine opens, and only when told to."""
+
+    format: CodeFormat
 
 
-def own_code_advice() -> str:
-    """The two ways to run a state dict as its author's code does."""
+def needs_trust(format: CodeFormat, detail: str = "") -> NeedsTrustError:
+    """`detail` says more about what the file holds, such as a module's class."""
+    message = (
+        f"The file is {_CODE_FORMATS[format]}{f' ({detail})' if detail else ''}, which can run code when it is opened, "
+        "so no service loads it. If you trust it, add --trust to the command (in Python: trust=True), and it is "
+        "loaded and converted on your own machine. For a file other than the job's main model, give "
+        "--file-option denoiser.trust=true, or the like."
+    )
+    loading = 'model = torch.load("your_file.pt", weights_only=False)  # only if you trust the file'
+    error = NeedsTrustError(
+        f"{message} Or export it:\n    {loading}\n{_export_lines()}" if format == "module" else message
+    )
+    error.format = format
+    return error
+
+
+def _export_lines(example: Sequence[int] | None = None) -> str:
+    sizes = ", ".join(map(str, example or (3, 32, 32)))
     return (
-        "Give the model's own class: --model-class net.py:Net (in Python: build the module, load the weights, and "
-        f"pass the module). Or export the model where its code is, and use model.pt2:\n{EXPORT_LINES}"
+        f"    example = torch.rand(2, {sizes})  # two inputs, in your model's shape\n"
+        "    program = torch.export.export(model.cpu().eval(), (example,))\n"
+        '    torch.export.save(program, "model.pt2")'
     )
 
 
-def needs_own_code(cause: str, last_resort: str = "") -> InputError:
+def needs_export(cause: str, first_lines: str = "") -> InputError:
+    """`cause`, then the lines that write a .pt2; `first_lines` are those that give `model`."""
+    lines = "".join(f"    {line}\n" for line in first_lines.splitlines())
+    return InputError(f"{cause} Export the model where its code is, and use model.pt2:\n{lines}{_export_lines()}")
+
+
+def own_code_advice(example: Sequence[int] | None = None) -> str:
+    """The two ways to run a state dict as its author's code does. `example` is one input's shape, if that is known."""
+    return (
+        "Give the model's own class: --model-class net.py:Net (in Python: build the module, load the weights, and "
+        f"pass the module). Or export the model where its code is, and use model.pt2:\n{_export_lines(example)}"
+    )
+
+
+def needs_own_code(cause: str, last_resort: str = "", example: Sequence[int] | None = None) -> InputError:
     """The refusal of a state dict."""
-    return InputError(f"{cause} {own_code_advice()}\n{last_resort}".rstrip())
+    return InputError(f"{cause} {own_code_advice(example)}\n{last_resort}".rstrip())
 
 
 @contextmanager

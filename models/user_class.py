@@ -62,21 +62,20 @@ class UserModel:
             raise InputError("Give either architecture or model_class, and not both.", field="architecture")
         with self._builder() as build:
             module = build()
-            stored = load_into(module, self.checkpoint, limits)
+            stored = load_into(module, self.checkpoint, limits, options.weights)
             if unsaved := _unsaved_values(module):
-                load_into(twin := build(), self.checkpoint, limits)
+                load_into(twin := build(), self.checkpoint, limits, options.weights)
                 self._require_same(unsaved, _unsaved_values(twin))
-        network = from_module(module, options, self.input_shape if options.role == "generator" else None)
-        network = replace(network, architecture=self.call)
-        if self.input_shape and network.role != "generator":
-            network = replace(network, input_shape=canonical(self.input_shape), graph_shape=self.input_shape)
+        network = network_of_own(module, replace(options, weights=None), self.input_shape)
+        network = replace(network, architecture=self.call, weights=options.weights)
         if options.normalization() is not None:
             return network
         if stored is not None:
             return replace(network, normalization=stored)
         levels = zip(*(key.split(".") for key in module.state_dict()), strict=False)
         has_that_layer = any(len(set(names)) == 1 and names[0].isdecimal() and names[0] != "0" for names in levels)
-        if network.role == "classifier" and not has_that_layer and came_after_a_layer(self.checkpoint, limits):
+        lacks_it = network.role == "classifier" and not has_that_layer
+        if lacks_it and came_after_a_layer(self.checkpoint, limits, options.weights):
             raise self._unknown_first_layer()
         return network
 
@@ -125,6 +124,14 @@ class UserModel:
                 )
 
 
+def network_of_own(module: nn.Module, options: LoadOptions, input_shape: Shape | None) -> Network:
+    """`input_shape` is one input as the module takes it, if the user says."""
+    network = from_module(module, options, input_shape if options.role == "generator" else None)
+    if input_shape and network.role != "generator":
+        return replace(network, input_shape=canonical(input_shape), graph_shape=input_shape)
+    return network
+
+
 def _unsaved_values(module: nn.Module) -> dict[str, str]:
     """The hash of each tensor, array and list of numbers that the module holds outside its state dict, by name."""
     saved = module.state_dict(keep_vars=True)
@@ -162,6 +169,8 @@ def user_model(
     input_shape: Sequence[int] | None = None,
 ) -> Any:
     """`model` itself without a class, and else the checkpoint at that path with its class."""
+    if isinstance(model_args, str) or not isinstance(model_args, Mapping | Sequence | None):
+        raise InputError("model_args must be a dictionary of keywords, or a list.", field="model_args")
     if model_class is None:
         for name, value in (("model_args", model_args), ("input_shape", input_shape)):
             if value is not None:
@@ -169,6 +178,4 @@ def user_model(
         return model
     if not isinstance(model, str | os.PathLike) or not Path(model).expanduser().is_file():
         raise InputError("With model_class, the model must be a checkpoint file on this machine.", field="model_class")
-    if isinstance(model_args, str) or not isinstance(model_args, Mapping | Sequence | None):
-        raise InputError("model_args must be a dictionary of keywords, or a list.", field="model_args")
     return UserModel(Path(model).expanduser(), model_class, model_args, tuple(input_shape) if input_shape else None)

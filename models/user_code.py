@@ -31,7 +31,7 @@ def imported(reference: str) -> Iterator[Any]:
     if file is not None and not file.is_file():
         raise InputError(f"There is no file {place!r}.", field="model_class")
     folders = [_root(file), file.parent, Path.cwd()] if file else [Path.cwd()]
-    with _searching(folders):
+    with searching(folders):
         with running(f"Importing {place}"):
             module = _import_file(file) if file else importlib.import_module(place)
             found: Any = module
@@ -106,7 +106,7 @@ def _loaded(package: str) -> dict[str, ModuleType]:
 
 
 @contextmanager
-def _searching(folders: list[Path]) -> Iterator[None]:
+def searching(folders: list[Path]) -> Iterator[None]:
     """Imports look in these folders first, even for a name that is already loaded from elsewhere.
 
     Two repositories may each have a `layers.py`, and one's class built on the other's layers is another function.

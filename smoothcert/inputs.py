@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field
 
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.kinds import kind_named
+from smoothcert.models import hub
 from smoothcert.schemas.base import FileRef, Id, JobRequest
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, Preset, UploadOptions, overlaid
@@ -35,7 +36,7 @@ class LocalModelOptions(ModelOptions):
     model_args: dict[str, Any] | list[Any] | None = None
     """That class's arguments: an object of keywords, or a list."""
     input_shape: list[Annotated[int, Field(ge=1, le=10**9)]] | None = Field(default=None, min_length=1, max_length=8)
-    """One input as that class takes it, such as 3,32,32. Needed only where no dataset gives it."""
+    """One input as that class or a trusted file takes it, such as 3,32,32. Needed only where no dataset gives it."""
     trust: bool | None = None
     """Load a format that can run code, such as TorchScript or a pickle, on this machine. Only for files you trust."""
 
@@ -89,20 +90,20 @@ CLASS_OPTIONS = LocalModelOptions.model_fields.keys() - ModelOptions.model_field
 
 
 def with_class(source: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The model with its class, if the options name one, and the options that remain."""
-    own = {name: options[name] for name in CLASS_OPTIONS if options.get(name) is not None}
+    """The model with what the options say of its code (its class, or that it is trusted), and those that remain."""
+    own = {name: options[name] for name in CLASS_OPTIONS if options.get(name) not in (None, False)}
     if own:
-        from smoothcert.models.user_class import user_model
+        from smoothcert.models.sources import with_code
 
-        source = user_model(source, **own)
+        source = with_code(source, **own)
     return source, {name: value for name, value in options.items() if name not in CLASS_OPTIONS}
 
 
 T = TypeVar("T")
 
 _STORED_ID = re.compile(r"(model|dataset|job)_[0-9a-z]{8,}")
-_HUB_NAME = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+(@[\w./-]+)?")
-_FILE_SUFFIXES = (".pt", ".pth", ".pt2", ".th", ".tar", ".ckpt", ".bin", ".safetensors", ".onnx", ".zip", ".pkl")
+_ROLE_OPTIONS = {"predicts": "denoiser", "condition": "generator", "conditions": "generator"}
+"""The options that only a model in one role can mean."""
 
 
 class UploadOption(NamedTuple):
@@ -240,9 +241,14 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
 
     def options_of(cited: FileRef) -> dict[str, Any]:
         options = {option.field: value for option, value in shared.items() if takers.get(cited) is option.schema}
+        for option, value in shared.items():
+            if (role := _ROLE_OPTIONS.get(option.field)) in {each.role for each in refs}:
+                options.pop(option.field, None)
+                options |= {option.field: value} if cited.role == role else {}
         chosen = own.get(cited.field, {})
         if cited.field == "second_model" or chosen.keys() & {"model_class", "architecture"}:
-            options = {name: value for name, value in options.items() if name not in CLASS_OPTIONS}
+            own_code = CLASS_OPTIONS if cited.field == "second_model" else CLASS_OPTIONS - {"trust"}
+            options = {name: value for name, value in options.items() if name not in own_code}
         if "model_class" in chosen:
             options.pop("architecture", None)
         if cited.field == "validation":  # Another part than the one that is trained on.
@@ -273,11 +279,8 @@ def local_path(source: str | os.PathLike[str], field: str, *, model: bool) -> Pa
     path, text = Path(source).expanduser(), os.fspath(source)
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
         return path
-    bare = _HUB_NAME.fullmatch(text) and not path.parent.exists() and path.suffix not in _FILE_SUFFIXES
-    if model and isinstance(source, str) and (bare or text.startswith("hf:")):
-        from smoothcert.models.hub import download
-
-        return download(text.removeprefix("hf:").removeprefix("//"))
+    if model and isinstance(source, str) and hub.is_name(text):
+        return hub.folder_of(text)
     raise InputError(f"There is no file or folder {text!r}.", field=field)
 
 

@@ -6,13 +6,16 @@ from pathlib import Path
 
 from torch import Tensor
 
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, needing_extra
 from smoothcert.limits import Limits
 from smoothcert.models import normalization
+from smoothcert.models.archives import open_zip
+from smoothcert.models.formats import identify
 from smoothcert.models.huggingface import preprocessing, processors, repository, resnets
 from smoothcert.models.huggingface.processors import HubSettings
 from smoothcert.models.network import Network
-from smoothcert.models.refusals import needing_extra, needs_export, reading
+from smoothcert.models.pt2.reader import read_pt2
+from smoothcert.models.refusals import needs_export, reading
 
 
 def read_folder(folder: Path, limits: Limits) -> Network:
@@ -26,19 +29,36 @@ def read_folder(folder: Path, limits: Limits) -> Network:
             raise needs_export("The model brings code of its own (auto_map in config.json), which is never run.")
         if "architecture" not in config and "model_type" not in config:
             raise needs_export("The config.json is neither timm's nor Transformers': it names no architecture.")
-        weights = repository.weights(folder, limits)
         if "architecture" in config:
-            network = _timm(config, weights, limits)
-        else:
-            network = _transformers(config, repository.processor_settings(folder, limits), weights, limits)
+            return with_timm_settings(_timm(folder, config, limits), config)
+        weights = repository.weights(folder, limits)
+        network = _transformers(config, repository.processor_settings(folder, limits), weights, limits)
         return replace(network, format="huggingface", class_names=_class_names(config))
 
 
-def _timm(config: HubSettings, weights: Mapping[str, Tensor], limits: Limits) -> Network:
+def _timm(folder: Path, config: HubSettings, limits: Limits) -> Network:
+    size = preprocessing.timm_resize(config.get("pretrained_cfg", config)).size
+    if not (graph := folder / repository.GRAPH).is_file():
+        return resnets.timm_resnet(config, repository.weights(folder, limits), size, limits)
+    with open_zip(graph, limits) as archive:
+        network = read_pt2(archive, identify(graph, limits)[1], "classifier", limits)
+    if network.input_shape is None or network.input_shape[1:] != size:
+        raise ValueError("its graph takes another size than config.json states")
+    return replace(network, architecture=str(config["architecture"])[:100])
+
+
+def with_timm_settings(network: Network, config: HubSettings) -> Network:
+    """With the size, the units and the class names that a timm model's config.json states."""
     settings = config.get("pretrained_cfg", config)
     resize = preprocessing.timm_resize(settings)
-    network = resnets.timm_resnet(config, weights, resize.size, limits)
-    return replace(network, resize=resize, normalization=preprocessing.timm_normalization(settings))
+    return replace(
+        network,
+        input_shape=network.input_shape or ((settings.get("input_size") or (3,))[0], *resize.size),
+        resize=resize,
+        normalization=preprocessing.timm_normalization(settings),
+        format="huggingface",
+        class_names=_class_names(config),
+    )
 
 
 def _transformers(

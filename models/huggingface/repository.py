@@ -13,6 +13,8 @@ from smoothcert.models.archives import json_object
 from smoothcert.models.checkpoints.files import read_weights
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+GRAPH = "smoothcert_graph.pt2"
+"""In place of weights: the graph that the client exports of one of timm's models."""
 _PROCESSORS = "processor_config.json"
 _WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin")
 """In order of preference."""
@@ -29,7 +31,8 @@ def unpack(archive: zipfile.ZipFile, root: str, folder: Path, limits: Limits) ->
     """Write out just the files that are read, under their bare names."""
     paths = {PurePosixPath(member.filename): member for member in archive.infolist()}
     members = {path.name: member for path, member in paths.items() if path.parent == PurePosixPath(root)}
-    names = [*_weight_files(list(members)), *members.keys() & {CONFIG, PREPROCESSOR, _PROCESSORS}]
+    weights = [GRAPH] if GRAPH in members else _weight_files(list(members))
+    names = [*weights, *members.keys() & {CONFIG, PREPROCESSOR, _PROCESSORS}]
     limits.enforce("tensor_bytes", sum(members[name].file_size for name in names), "The model's unpacked size")
     for name in names:
         with archive.open(members[name]) as packed, (folder / name[-100:]).open("wb") as file:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models.architectures.blocks import Bottleneck
 from smoothcert.models.architectures.catalog import Blueprint
@@ -26,13 +27,19 @@ _PLAIN = {
 """The settings that change the forward pass and no weight's shape, as they are in the built-in blocks."""
 
 
+def is_plain_timm_resnet(config: HubSettings) -> bool:
+    unaltered = not config.get("model_args") and config.get("global_pool", "avg") == "avg"
+    return unaltered and str(config["architecture"]) in {f"resnet{depth}" for depth in FOUR_STAGES}
+
+
 def timm_resnet(config: HubSettings, weights: Mapping[str, Tensor], size: tuple[int, int], limits: Limits) -> Network:
     name = str(config["architecture"])
-    plain = not config.get("model_args") and config.get("global_pool", "avg") == "avg"
-    if not plain or name not in {f"resnet{depth}" for depth in FOUR_STAGES}:
-        raise needs_export(
-            f"Of timm's models only plain ResNets are read, and this is {name[:100]}{'' if plain else ', altered'}.",
-            'model = timm.create_model("hf-hub:OWNER/NAME", pretrained=True)',
+    if not is_plain_timm_resnet(config):
+        altered = ", altered" * bool(re.fullmatch(r"resnet\d+", name))
+        raise InputError(
+            f"Of timm's models only plain ResNets are built in, and this is {name[:100]}{altered}. Where timm is "
+            "installed, give its hub name or its folder to the command line, the client or smoothcert.certify, which "
+            "build it there."
         )
     return _assembled(name, weights, {key: key for key in weights}, size, limits)
 

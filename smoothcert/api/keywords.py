@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, Never, Unpack
+from typing import Any, Literal, Never, Protocol, Unpack
 
 import torch
 from torch import nn
@@ -15,13 +15,21 @@ from smoothcert.jobs.gate.schema import GateResult, GateRow
 from smoothcert.jobs.local import ProgressCallback
 from smoothcert.jobs.predict.schema import PredictResult, PredictRow
 from smoothcert.models.network import Network
+from smoothcert.models.trusted.files import TrustedModel
 from smoothcert.models.user_class import UserModel
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas.base import FeatureScale, NoiseName, Select
 from smoothcert.schemas.uploads import Preset
 from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Norm, Precision
 
-Model = nn.Module | Network | UserModel | str | PathLike[str]
+
+class Classifier(Protocol):
+    """A fitted scikit-learn classifier or pipeline."""
+
+    def predict(self, x: Any, /) -> Any: ...
+
+
+Model = nn.Module | Callable[[Any], Any] | Classifier | Network | UserModel | TrustedModel | str | PathLike[str]
 
 
 def certify(
@@ -84,8 +92,11 @@ def certify(
     Theorem 1, https://arxiv.org/abs/1902.02918; for other noise, of Yang et al. (2020), https://arxiv.org/abs/2002.08118.
 
     Args:
-        model: An `nn.Module`, which is copied and left as it was; a model's file; or a `Network`, which stays warm.
-        x: An array, a tensor or a data file. Images are in [0, 1], or 8-bit.
+        model: An `nn.Module`, which is copied and left as it was; a function from a batch, of tensors or of NumPy
+            arrays, to scores; a fitted scikit-learn classifier; a model's file or hub name; or a `Network`, which
+            stays warm.
+        x: An array, a tensor, a DataFrame, a torch `Dataset` or `DataLoader`, a list of (input, label) pairs, or a
+            data file. Images are in [0, 1], or 8-bit.
         y: The labels of an array. Without labels there are radii, but no accuracy.
         sigma: The noise's standard deviation for each coordinate, in the data's units.
         radii: Decide just these radii, with far fewer draws.
@@ -105,8 +116,12 @@ def certify(
         dry_run: Only check the set-up, and estimate the time.
         name, metadata: Your own words for this run, such as a commit. The result keeps them.
         architecture, normalize, mean, std, precision, threshold, input_layout: What the model's file does not say.
+        weights: Which to take, in a checkpoint that holds several sets of weights.
+        predicts: Whether the denoiser gives the `image` or the `noise`.
+        condition, conditions: For a generator G(z, y): its class or "random", and its number of classes.
+        trust: Open the model's file even if that runs code in it: TorchScript, a pickle or a Keras model.
         model_class, model_args, input_shape: Your own class for a checkpoint, as "net.py:Net", and how to call it.
-        inputs, labels, split, layout, shape, classes, ignore, decimal, divide_by: What the data's file does not say.
+        inputs, labels, split, layout, shape, classes, ignore, decimal, divide_by, first_label: How to read the data.
         device: By default CUDA where there is one.
         progress: Called every second or so, with the inputs done and their total.
 

@@ -15,6 +15,7 @@ from smoothcert.client.bars import bar
 from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.inputs import Cited, Draft, answered, draft, local_path, named_device, stored_id
 from smoothcert.limits import Limits
+from smoothcert.models import hub
 from smoothcert.schemas.faults import parse
 
 if TYPE_CHECKING:
@@ -59,11 +60,13 @@ def _run(job: Draft, device: str | None, progress: bool | None) -> "Outcome[Any,
         return run_draft(job, advance, device=device, limits=_limits())
 
 
-def _path(cited: Cited) -> Path:
+def _path(cited: Cited) -> Path | str:
+    """A hub name stays a name, for the result's record."""
     field, _, role = cited.ref
     if stored_id(cited.source):
         raise InputError(f"{cited.source} is an id on a service: give its --url.", field=field)
-    return local_path(cited.source, field, model=role not in ("dataset", "job"))
+    named: str = cited.source
+    return named if role not in ("dataset", "job") and hub.is_name(named) else local_path(named, field, model=False)
 
 
 def _limits() -> Limits:

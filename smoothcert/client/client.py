@@ -3,16 +3,17 @@
 import os
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, NamedTuple, Never, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Never, Self
 
 from pydantic import RootModel
 
 from smoothcert.client.finished import Finished
 from smoothcert.client.interrupts import on_first_interrupt
 from smoothcert.client.kinds import JobMethods, given_keywords
-from smoothcert.client.packing import Given, given_like, network_of, pack_dataset, pack_model, pack_network
+from smoothcert.client.packing import Given, given_like, model_of, pack_dataset, pack_model
 from smoothcert.client.resources import Jobs, Models, Uploads, read_limits
 from smoothcert.client.transport import Transport
 from smoothcert.errors import InputError, Reading, SmoothcertError, UnstatedError
@@ -27,6 +28,9 @@ from smoothcert.schemas.smoothing_query import SmoothingAnswer, SmoothingQuery
 from smoothcert.schemas.uploads import DatasetOptions, DatasetUpload, ModelOptions, ModelUpload, Preset
 from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision, Role
 
+if TYPE_CHECKING:
+    from smoothcert.jobs.conversions import Trial
+
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 
@@ -40,9 +44,10 @@ class _Sent(NamedTuple):
 class Client(JobMethods):
     """A smoothcert service. `url` and `key` default to SMOOTHCERT_URL and SMOOTHCERT_KEY.
 
-    Wherever a job takes a model, give a path, a hub name, an `nn.Module`, an upload or its id. For a dataset, give
-    a path, inputs, `(inputs, labels)`, an upload or its id. What the service already has is not sent again.
-    A checkpoint of your own network takes `model_class` and `model_args`.
+    Wherever a job takes a model, give a path, a hub name, an `nn.Module`, a function of tensors, a fitted
+    scikit-learn classifier, an upload or its id. For a dataset, give a path, inputs, `(inputs, labels)`, a torch
+    `Dataset` or `DataLoader`, an upload or its id. What the service already has is not sent again. A checkpoint of
+    your own network takes `model_class` and `model_args`, and a file that can run code takes `trust=True`.
 
     `progress` shows bars; by default on a terminal only. A call outlasts `patience` seconds of the service's absence.
     """
@@ -92,24 +97,31 @@ class Client(JobMethods):
     ) -> ModelUpload:
         """Send a model, unless the service has it. The keywords say what its file does not.
 
-        A module, or a checkpoint with its class, is exported for inputs like those in the batch `example`.
+        A module, or a checkpoint with its class, is exported for inputs like those in the batch `example`. A trusted
+        file's conversion is checked on that batch, and on trial inputs if there is none.
         """
         options = {key: value for key, value in given_keywords(locals()).items() if key not in ("model", "example")}
-        return self._upload_model(model, options, lambda: None if example is None else given_like(example))
+        return self._upload_model(
+            model,
+            options,
+            lambda: None if example is None else given_like(example),
+            lambda scratch: None if example is None else _trial_on(example),
+        )
 
-    def _upload_model(self, model: Any, options: dict[str, Any], given: Callable[[], Given | None]) -> ModelUpload:
+    def _upload_model(
+        self,
+        model: Any,
+        options: dict[str, Any],
+        given: Callable[[], Given | None],
+        trial: Callable[[Path], "Trial | None"],
+    ) -> ModelUpload:
         source, chosen = _model_and_options(model, options)
         with TemporaryDirectory(prefix="smoothcert-") as scratch:
-            if isinstance(source, str | os.PathLike):
-                path, name = pack_model(source, Path(scratch))
-            else:
-                limits, inputs = self.limits(), given()
-                network = network_of(source, chosen, limits, inputs)
-                path, chosen = pack_network(network, inputs, chosen, limits, Path(scratch))
-                name = type(source).__name__ if source is model else source.name
-            # Only its name tells a reader which checkpoint and class an exported graph came from.
-            named = source is not model or bool(chosen.name)
-            return self.models.send(path, chosen.model_copy(update={"name": chosen.name or _label(name)}), named=named)
+            packed = pack_model(
+                source, chosen, Path(scratch), self.limits, given, partial(trial, Path(scratch, "data"))
+            )
+            options_sent = packed.options.model_copy(update={"name": chosen.name or _label(packed.name)})
+            return self.models.send(packed.file, options_sent, named=packed.converted or bool(chosen.name))
 
     def upload_dataset(
         self,
@@ -210,18 +222,35 @@ class Client(JobMethods):
     def _id_of(self, cited: Cited, stored: str | None, job: Draft, sent: dict[str, _Sent]) -> str:
         field, _, role = cited.ref
         if stored:
-            for option in CLASS_OPTIONS & cited.options.keys():
+            for option in filter(cited.options.get, sorted(CLASS_OPTIONS)):
                 raise InputError(f"{option} needs the checkpoint's file, and {stored} is an id.", field=option)
             uploads = self.datasets if role == "dataset" else self.models
-            return uploads.confirm(stored, **cited.options).id if cited.options else stored
+            stated = {name: value for name, value in cited.options.items() if name not in CLASS_OPTIONS}
+            return uploads.confirm(stored, **stated).id if stated else stored
         if role == "job":
             raise InputError(f"On a service, {field} must be the id of one of its jobs.", field=field)
         if role == "dataset":
             return self.upload_dataset(cited.source, **cited.options).id
         options = cited.options | {"role": role}
         return self._upload_model(
-            cited.source, options, lambda: None if role == "generator" else self._given(job, sent)
+            cited.source,
+            options,
+            lambda: None if role == "generator" else self._given(job, sent),
+            lambda scratch: None if role == "generator" else self._trial(job, scratch),
         ).id
+
+    def _trial(self, job: Draft, scratch: Path) -> "Trial | None":
+        """The job with its data, if that is on this machine."""
+        from smoothcert.jobs.conversions import Trial
+        from smoothcert.jobs.opening import loader_options, open_dataset
+
+        if inline := getattr(job.request, "inputs", None):
+            return _trial_on(inline, job.request)
+        if (data := job.file("dataset")) is None or stored_id(data.source):
+            return None
+        source = Path(data.source).expanduser() if isinstance(data.source, str | os.PathLike) else data.source
+        options, request = loader_options("dataset", data.options), job.request.seeded()
+        return Trial(open_dataset(source, options, request, scratch, self.limits()), request)
 
     def _given(self, job: Draft, sent: dict[str, _Sent]) -> Given | None:
         """What the job will give its classifiers and its denoiser, if that is known here."""
@@ -240,7 +269,7 @@ class Client(JobMethods):
             from smoothcert.models.export import made_shape
 
             source, options = _model_and_options(generator.source, generator.options | {"role": "generator"})
-            shape, ordered = made_shape(network_of(source, options, self.limits()))
+            shape, ordered = made_shape(model_of(source, options, self.limits()).network)
             return Given(shape, ordered=ordered)
         if info is None or info.shape is None:
             return None
@@ -319,7 +348,16 @@ class Client(JobMethods):
 
 
 def _is_exported(cited: Cited) -> bool:
-    return "model_class" in cited.options or hasattr(cited.source, "state_dict")
+    """Whether its upload depends on its options, so that it cannot be confirmed with others."""
+    in_memory = not isinstance(cited.source, str | os.PathLike) and not stored_id(cited.source)
+    return cited.ref.role != "dataset" and (in_memory or any(map(cited.options.get, CLASS_OPTIONS)))
+
+
+def _trial_on(inputs: Any, request: JobRequest | None = None) -> "Trial":
+    from smoothcert.datasets.arrays import from_arrays
+    from smoothcert.jobs.conversions import Trial
+
+    return Trial(from_arrays(inputs), request)
 
 
 def _model_and_options(model: Any, options: dict[str, Any]) -> tuple[Any, ModelOptions]:

@@ -3,17 +3,20 @@
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from smoothcert.errors import InputError
 from smoothcert.inputs import local_path
 from smoothcert.limits import Limits
+from smoothcert.models.onnx.external import packed_with_data
 from smoothcert.schemas.uploads import ModelOptions
 
 if TYPE_CHECKING:
-    from smoothcert.models.network import Network
+    from smoothcert.jobs.conversions import Trial
+    from smoothcert.models.options import LoadOptions
+    from smoothcert.models.sources import LocalModel
 
 
 class Given(NamedTuple):
@@ -35,62 +38,121 @@ def given_like(example: Any) -> Given:
     return Given(input_shape_of(example))
 
 
-def pack_model(source: str | os.PathLike[str], scratch: Path) -> tuple[Path, str]:
-    """The file, and a name for it."""
-    path = local_path(source, "model", model=True)
-    return _as_file(path, scratch), path.absolute().name if Path(source).expanduser() == path else str(source)
+class Packed(NamedTuple):
+    file: Path
+    options: ModelOptions
+    """Under which the file is the function that the user gave."""
+    name: str
+    converted: bool = False
+    """Whether it was made from a file of the user's, of which only the name then tells."""
 
 
-def network_of(source: Any, options: ModelOptions, limits: Limits, given: Given | None = None) -> "Network":
-    """A model that is on this machine, loaded as a job in this process would load it."""
-    from torch import nn
+def pack_model(
+    source: Any,
+    options: ModelOptions,
+    scratch: Path,
+    limits: Callable[[], Limits],
+    given: Callable[[], Given | None],
+    trial: Callable[[], "Trial | None"],
+) -> Packed:
+    """The three functions are called only for a model that has to be converted."""
+    if not isinstance(source, str | os.PathLike):
+        from smoothcert.models.sources import without_needless_trust
 
-    from smoothcert.models.load import LoadOptions, from_module, load_network
-    from smoothcert.models.user_class import UserModel
-
-    loading = LoadOptions(**options.model_dump(exclude={"name"}))
-    if isinstance(source, UserModel):
-        return source.network(loading, limits)
-    if isinstance(source, nn.Module):
-        return from_module(source, loading, given.shape if given and options.role == "generator" else None)
+        source = without_needless_trust(source, _loading(options), limits())
     if isinstance(source, str | os.PathLike):
-        return load_network(local_path(source, "model", model=True), loading, limits)
-    raise InputError(f"A model is a path, a hub name or an nn.Module, not a {type(source).__name__}.", field="model")
+        path = local_path(source, "model", model=True)
+        name = path.absolute().name if Path(source).expanduser() == path else str(source)
+        if not _needs_timm(path, limits):
+            return Packed(_as_file(packed_with_data(path, scratch), scratch), options, name)
+        return _pack_timm(path, options, limits(), scratch)._replace(name=name)
+    inputs, allowed = given(), limits()
+    model = model_of(source, options, allowed, inputs)
+    if model.converted is None:
+        data, options = _exported(model, inputs, options, allowed)
+    else:
+        data, options = model.converted, options.model_copy(update={"weights": None})
+    if model.reference or model.record.get("trust"):
+        _check(model, data, options, allowed, trial)
+    (scratch / "model").write_bytes(data)
+    return Packed(scratch / "model", options, model.name, converted=model.path is not None)
 
 
-def pack_network(
-    network: "Network", given: Given | None, options: ModelOptions, limits: Limits, scratch: Path
-) -> tuple[Path, ModelOptions]:
+def _loading(options: ModelOptions) -> "LoadOptions":
+    from smoothcert.models.options import LoadOptions
+
+    return LoadOptions(**options.model_dump(exclude={"name"}))
+
+
+def model_of(source: Any, options: ModelOptions, limits: Limits, given: Given | None = None) -> "LocalModel":
+    """A model that is on this machine, loaded as a job in this process would load it."""
+    from smoothcert.models.sources import open_model
+
+    return open_model(source, _loading(options), limits, given.shape if given else None, for_service=True)
+
+
+def _exported(
+    model: "LocalModel", given: Given | None, options: ModelOptions, limits: Limits
+) -> tuple[bytes, ModelOptions]:
     """The network as a .pt2 file, and the options under which that file is the same function."""
     from smoothcert.models.export import export_network
 
+    network = model.network.with_clamp_inside()
     if network.input_shape is not None:
         given = Given(network.graph_shape or network.input_shape)
     if given is None:
         raise InputError(
             "Exporting the model needs the shape of one input, and no dataset of one size gives it. Give input_shape "
-            "beside model_class (--input-shape 3,32,32), or upload a module with upload_model(module, example=batch).",
+            "(--input-shape 3,32,32), or upload a module with upload_model(module, example=batch).",
             field="input_shape",
         )
-    (scratch / "model").write_bytes(export_network(network, **given._asdict(), limits=limits))
-    stated: dict[str, Any] = {"role": network.role}
+    stated: dict[str, Any] = {"role": network.role, "weights": None, "conditions": network.conditions}
     if network.normalization.source == "file":  # The checkpoint held it, and the graph does not.
         stated |= {"mean": list(network.normalization.mean), "std": list(network.normalization.std)}
-    return scratch / "model", options.model_copy(update=stated)
+    return export_network(network, **given._asdict(), limits=limits), options.model_copy(update=stated)
+
+
+def _check(
+    model: "LocalModel", data: bytes, options: ModelOptions, limits: Limits, trial: Callable[[], "Trial | None"]
+) -> None:
+    """Hold the file against the model that it was made from, on the job's data."""
+    from smoothcert.jobs.conversions import check_conversion
+    from smoothcert.models.sources import as_exported
+
+    if model.reference is None:
+        if model.network.role == "generator":  # Its export was checked on latents, which are all the data that it has.
+            return
+        model = as_exported(model, data, _loading(options), limits)
+    assert model.reference is not None
+    check_conversion(model.network, model.reference, trial())
+
+
+def _needs_timm(path: Path, limits: Callable[[], Limits]) -> bool:
+    """Only one of timm's folders is worth importing torch for."""
+    if not (path / "config.json").is_file() or b'"architecture"' not in (path / "config.json").read_bytes():
+        return False
+    from smoothcert.models.huggingface.timm_models import needs_timm
+
+    return needs_timm(path, limits())
+
+
+def _pack_timm(folder: Path, options: ModelOptions, limits: Limits, scratch: Path) -> Packed:
+    from smoothcert.models.huggingface.timm_models import with_settings
+
+    graph, _ = _exported(model_of(folder, options, limits), None, options, limits)
+    (scratch / "model").write_bytes(with_settings(graph, folder))
+    return Packed(scratch / "model", options, folder.name, converted=True)
 
 
 def pack_dataset(source: Any, scratch: Path) -> tuple[Path, str]:
-    """The file, and a name for it. `source` is a path, inputs, or a pair of inputs and labels."""
+    """The file, and a name for it. `source` is a path, what `write_given` takes, or a pair of inputs and labels."""
     if isinstance(source, str | os.PathLike):
         path = local_path(source, "dataset", model=False)
         return _as_file(path, scratch), path.absolute().name
-    import numpy as np
-
-    from smoothcert.datasets.arrays import to_numpy
+    from smoothcert.datasets.given import write_given
 
     x, y = source if isinstance(source, tuple) else (source, None)
-    labels = {} if y is None else {"y": to_numpy(y, "labels")}
-    np.savez(scratch / "arrays.npz", allow_pickle=False, x=to_numpy(x, "inputs"), **labels)
+    write_given(x, y, scratch / "arrays.npz")
     return scratch / "arrays.npz", "arrays"
 
 

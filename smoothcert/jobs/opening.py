@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from os import PathLike
@@ -16,22 +16,28 @@ from torch import nn
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.datasets.convert import load_dataset
 from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.given import open_given
 from smoothcert.datasets.options import DataOptions
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.jobs.context import FinishedJob
+from smoothcert.jobs.conversions import Trial, check_conversion
 from smoothcert.jobs.local import LocalResources
 from smoothcert.limits import Limits
 from smoothcert.models.identity import function_hash, module_hash
-from smoothcert.models.load import LoadOptions, from_module, load_network
+from smoothcert.models.load import LoadOptions
 from smoothcert.models.network import Network
-from smoothcert.models.user_class import UserModel
+from smoothcert.models.onnx.external import packed_with_data
+from smoothcert.models.sources import LocalModel, open_model
+from smoothcert.models.trusted.comparing import Reference
 from smoothcert.results.hashes import path_hash
 from smoothcert.results.saved import SavedJob
-from smoothcert.schemas.base import FileRef, JobRequest, Source
+from smoothcert.schemas.base import FileRef, JobRequest, Select, Source
 
 Options = LoadOptions | DataOptions
 
 _first_hashes: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+_unchecked: WeakKeyDictionary[nn.Module, Reference] = WeakKeyDictionary()
+"""By each converted module that has yet to meet data, its original."""
 
 
 def loader_options(role: str, stated: Mapping[str, Any]) -> Any:
@@ -46,8 +52,13 @@ def opened(
     options: Mapping[str, Options],
     limits: Limits,
     already: LocalResources | None = None,
+    *,
+    data_follows: bool = False,
 ) -> Iterator[LocalResources]:
-    """`files` and `options` are by the ids that the request cites. What is `already` open stays as it is."""
+    """`files` and `options` are by the ids that the request cites. What is `already` open stays as it is.
+
+    A converted model is checked on the job's data; with `data_follows`, on that of the first job that opens it again.
+    """
     with TemporaryDirectory(prefix="smoothcert-") as folder:
         things: dict[str, Network | Dataset | FinishedJob] = dict(already.things) if already else {}
         sources = dict(already.sources) if already else {}
@@ -63,36 +74,90 @@ def opened(
                 things[cited.id] = finished(given)
                 continue
             if cited.id not in things:
-                try:
-                    thing = _open(cited, given, chosen, Path(folder, str(number)), limits)
-                except UnstatedError as question:
-                    question.field = cited.field
-                    raise
-                sources[cited.id] = source = _source(cited.id, given, thing, chosen)
-                things[cited.id] = _cold_if_changed(given, source) if isinstance(given, Network) else thing
+                scratch = Path(folder, str(number))
+                with _asking_about(cited):
+                    if cited.role == "dataset":
+                        things[cited.id], sources[cited.id] = _dataset(cited, given, chosen, request, scratch, limits)
+                    else:
+                        things[cited.id], sources[cited.id] = _model(cited, given, chosen, scratch, limits)
             _check_role(cited, things[cited.id])
+        if not data_follows:
+            _check_conversions(request, things)
         yield LocalResources(things, sources)
 
 
-def _open(cited: FileRef, given: Any, options: Any, folder: Path, limits: Limits) -> Network | Dataset:
+@contextmanager
+def _asking_about(cited: FileRef) -> Iterator[None]:
+    try:
+        yield
+    except UnstatedError as question:
+        question.field = question.field if question.field == "dataset" != cited.role else cited.field
+        raise
+
+
+def _require_no_options(cited: FileRef, given: Network | Dataset, options: Options | None) -> None:
+    if stated_options(options):
+        kind, reader = ("Network", "load_network") if isinstance(given, Network) else ("Dataset", "load_dataset")
+        raise InputError(f"A {kind} is already loaded; give its options to {reader}.", field=cited.field)
+
+
+def _dataset(
+    cited: FileRef, given: Any, options: Any, request: JobRequest, scratch: Path, limits: Limits
+) -> tuple[Dataset, Source]:
     if isinstance(given, Network | Dataset):
-        if stated_options(options):
-            kind, reader = ("Network", "load_network") if isinstance(given, Network) else ("Dataset", "load_dataset")
-            raise InputError(f"A {kind} is already loaded; give its options to {reader}.", field=cited.field)
-        return given
-    if cited.role == "dataset":
-        if isinstance(given, str | PathLike):
-            return load_dataset(Path(given), folder, options, limits)
-        x, y = given if isinstance(given, tuple) else (given, None)
-        return from_arrays(x, y, options)
-    options = LoadOptions(**{**vars(options or LoadOptions()), "role": cited.role})
-    if isinstance(given, UserModel):
-        return given.network(options, limits)
-    if not isinstance(given, nn.Module | str | PathLike):
-        raise InputError(
-            f"{cited.field} must be an nn.Module or a file, not {type(given).__name__}.", field=cited.field
-        )
-    return from_module(given, options) if isinstance(given, nn.Module) else load_network(Path(given), options, limits)
+        _require_no_options(cited, given, options)
+        _check_role(cited, given)
+    dataset = given if isinstance(given, Dataset) else open_dataset(given, options, request, scratch, limits)
+    path = Path(given) if isinstance(given, str | PathLike) else None
+    digest = path_hash(path) if path and path.is_file() else _dataset_hash(dataset)
+    return dataset, Source(
+        id=cited.id, name=path.name if path else cited.id, sha256=digest, options=stated_options(options)
+    )
+
+
+def open_dataset(
+    given: Any, options: DataOptions | None, request: JobRequest, scratch: Path, limits: Limits
+) -> Dataset:
+    """A file or an object, for this job. It may keep files in the folder `scratch`."""
+    if isinstance(given, str | PathLike):
+        return load_dataset(Path(given), scratch, options, limits)
+    x, y = given if isinstance(given, tuple) else (given, None)
+    return open_given(x, y, options, limits, _needed(request))
+
+
+def _needed(request: JobRequest) -> Callable[[int], Sequence[int]] | None:
+    """The rows that a job takes of a dataset with so many. None if it may take any."""
+    select: Select | None = getattr(request, "select", None)
+    return select.indices if select and request.kind != "train" else None
+
+
+def _model(
+    cited: FileRef, given: Any, options: Options | None, scratch: Path, limits: Limits
+) -> tuple[Network, Source]:
+    if isinstance(given, Network | Dataset):
+        _require_no_options(cited, given, options)
+        _check_role(cited, given)
+    if isinstance(given, Network):
+        source = _source(cited.id, LocalModel(given, cited.id), None, scratch)
+        return _cold_if_changed(given, source), source
+    try:
+        model = open_model(given, LoadOptions(**{**vars(options or LoadOptions()), "role": cited.role}), limits)
+    except InputError as error:
+        error.field = cited.field if error.field == "model" else error.field
+        raise
+    if model.reference is not None:
+        _unchecked[model.network.module] = model.reference
+    return model.network, _source(cited.id, model, options, scratch)
+
+
+def _check_conversions(request: JobRequest, things: Mapping[str, object]) -> None:
+    for cited in request.file_refs():
+        if isinstance(network := things[cited.id], Network) and (reference := _unchecked.get(network.module)):
+            inline = getattr(request, "inputs", None)
+            data = from_arrays(inline) if inline else things.get(getattr(request, "dataset", None) or "")
+            with _asking_about(cited):
+                check_conversion(network, reference, Trial(data, request) if isinstance(data, Dataset) else None)
+            del _unchecked[network.module]
 
 
 def _cold_if_changed(network: Network, source: Source) -> Network:
@@ -114,18 +179,16 @@ def finished(given: Any) -> FinishedJob:
     return FinishedJob(job.request, job.result, job.rows)
 
 
-def _source(id: str, given: Any, thing: Network | Dataset, chosen: Options | None) -> Source:
-    path = Path(given) if isinstance(given, str | PathLike) else None
-    name, options = path.name if path else id, stated_options(chosen)
-    if isinstance(thing, Dataset):
-        digest = path_hash(path) if path and path.is_file() else _dataset_hash(thing)
-        return Source(id=id, name=name, sha256=digest, options=options)
-    digest = content = path_hash(path) if path else module_hash(thing.module)
-    if isinstance(given, UserModel):
-        name, digest = given.name, path_hash(given.checkpoint)
-        own = {"model_class": given.call.partition("(")[0], "model_args": given.model_args}
-        options |= _as_json(own | {"input_shape": given.input_shape})
-    return Source(id=id, name=name, sha256=digest, options=options, function_sha256=function_hash(content, thing))
+def _source(id: str, model: LocalModel, options: Options | None, scratch: Path) -> Source:
+    of_file = model.path and path_hash(packed_with_data(model.path, scratch))
+    content = model.content or (of_file if of_file and not model.own_code else module_hash(model.network.module))
+    return Source(
+        id=id,
+        name=model.name if model.path else id,
+        sha256=of_file or content,
+        options=stated_options(options) | _as_json(model.record),
+        function_sha256=function_hash(content, model.network),
+    )
 
 
 def _dataset_hash(dataset: Dataset) -> str:

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import random
-import warnings
 import zipfile
 from contextlib import suppress
 
@@ -118,7 +117,7 @@ def written(save, *arguments, **named):
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:", "git lfs pull"),
         (b"\n<!DOCTYPE html>", "a web page"),
-        (b"\x89HDF\r\n", r"(?s)Keras.*format=\"onnx\""),
+        (b"\x89HDF\r\n", "Keras.*--trust"),
         (zipped("config.json", "model.weights.h5"), "Keras"),
         (b"\x1c\0\0\0TFL3", "tf2onnx"),
         (gzip.compress(b"model"), "Unpack it"),
@@ -135,17 +134,6 @@ def test_another_format_is_refused_by_name(tmp_path, data, message):
     (tmp_path / "m").write_bytes(data)
     with pytest.raises(InputError, match=message):
         load_network(tmp_path / "m")
-
-
-def test_torchscript_is_refused_with_lines_that_convert_it(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model, x = nn.Sequential(nn.Conv2d(3, 2, 32), nn.Flatten()), torch.rand(3, 3, 32, 32)
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(model, x).save("model.pt")
-        with pytest.raises(InputError, match="TorchScript") as refusal:
-            load_network("model.pt")
-        exec(lines_of(refusal), {"torch": torch})
-    torch.testing.assert_close(load_network("model.onnx").function((3, 32, 32))(x), model(x))
 
 
 def test_a_pickled_module_is_refused_with_lines_that_convert_it(tmp_path, monkeypatch):

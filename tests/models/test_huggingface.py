@@ -112,7 +112,7 @@ def test_timms_resnets_load_with_their_constants_and_its_other_models_are_refuse
         with pytest.raises(InputError, match="resnet10, altered"):
             load_network(tmp_path)
     edit(tmp_path, architecture="resnetblur18")
-    with pytest.raises(InputError, match=r"(?s)resnetblur18.*timm\.create_model"):
+    with pytest.raises(InputError, match=r"resnetblur18.*timm is installed"):
         load_network(tmp_path)
 
 

@@ -1,0 +1,63 @@
+"""Keras files, against Keras's own outputs."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from smoothcert import Client
+from smoothcert.models.load import load_network
+from tests.client.own_networks import assert_true_radii
+from tests.trusted.planes import BIAS, WEIGHT, certified, refusal
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+LAYERS = """
+import keras
+
+class Halve(keras.layers.Layer):
+    def call(self, x):
+        print("This must not garble the answer.")
+        return x / 2
+"""
+
+
+@pytest.fixture
+def keras(monkeypatch, tmp_path):
+    """The files are written on torch. The user's own choice is then a backend that is not even installed."""
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    import keras
+
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    keras.utils.set_random_seed(0)
+    return keras
+
+
+def test_an_h5_file_with_a_layer_of_the_users_own_gives_true_radii(keras):
+    Path("layers.py").write_text(LAYERS)
+    exec(LAYERS, own := {"__name__": "training"})
+    model = keras.Sequential([keras.Input((12,)), own["Halve"](), keras.layers.Dropout(0.9), keras.layers.Dense(2)])
+    model.set_weights([2 * WEIGHT.T, BIAS])
+    model.save("model.h5")
+    Path("model.h5").rename("model")
+    assert "--trust" in refusal("model")
+    assert_true_radii(certified("model --trust --model-class layers.py:Halve").rows)
+    assert os.environ["KERAS_BACKEND"] == "tensorflow"
+    assert not [child for child in psutil.Process().children() if "keras_files" in " ".join(child.cmdline())]
+
+
+def test_a_service_gets_a_graph_with_the_outputs_of_keras(keras, service):
+    layers = keras.layers
+    steps = [layers.Rescaling(2, -1), layers.Conv2D(4, 3, 2, "same", activation="relu"), layers.BatchNormalization()]
+    model = keras.Sequential([keras.Input((6, 8, 3)), *steps, layers.Flatten(), layers.Dense(3, activation="softmax")])
+    model.save("model.keras")
+    x = np.random.default_rng(0).random((5, 6, 8, 3), np.float32)
+    with Client(service.url) as client:
+        done = client.predict("model.keras", x, sigma=1e-3, n=50, trust=True)
+        client.models.download(done.result.provenance.request["model"], "sent.pt2")
+        due = model(x).detach()
+        assert [row.prediction for row in done.rows] == due.argmax(1).tolist()
+    torch.testing.assert_close(load_network("sent.pt2").module(torch.tensor(x)), due)
