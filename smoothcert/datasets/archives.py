@@ -64,7 +64,8 @@ class Unpacker(ExitStack):
         return [found for entry in kept for found in self._expand(entry, depth)]
 
     def _expand(self, entry: Entry, depth: int) -> list[SniffedFile]:
-        kind = "image" if entry.name.lower().endswith(IMAGE_SUFFIXES) else kind_of(entry)
+        name = entry.name.lower()
+        kind = "image" if name.endswith(IMAGE_SUFFIXES) else "wav" if name.endswith(".wav") else kind_of(entry)
         if kind not in ("zip", "tar", *_DECOMPRESSORS):
             return [(entry, kind)]
         if depth == _DEEPEST_NESTING:
@@ -110,9 +111,11 @@ class Unpacker(ExitStack):
         names = {member.filename.partition("/")[2] for member in members}
         if "data.pkl" in names:
             return [(entry, "pt")]
-        if "workbook.xml" in names or (members and members[0].filename == "mimetype"):
+        if "workbook.xml" in names:
+            return [(entry, "xlsx")]
+        if "workbook.bin" in names or (members and members[0].filename == "mimetype"):
             if not entry.name:
-                raise InputError("Cannot read the file: it is a spreadsheet workbook. Save the sheet as CSV UTF-8.")
+                raise InputError("Cannot read the file: it is a workbook, but no .xlsx. Save the sheet as CSV UTF-8.")
             return [(entry, "other")]
 
         def open_member(name: str, member: zipfile.ZipInfo) -> IO[bytes]:

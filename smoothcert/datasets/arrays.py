@@ -13,15 +13,19 @@ from smoothcert.errors import InputError
 
 
 def from_arrays(x: object, y: object = None, options: DataOptions | None = None) -> Dataset:
-    """A copy of inputs `x` and labels `y`: NumPy arrays, torch tensors or nested lists, in any usual layout."""
+    """A copy of inputs `x` and labels `y`: NumPy arrays, tensors, DataFrames or nested lists, in any layout."""
     labels_given = None if y is None else to_numpy(y, "labels")
-    names = tuple(getattr(x, "columns", ()))
-    columns = names if names and all(isinstance(name, str) for name in names) else None
-    samples = RawSamples("arrays", in_memory(to_numpy(x, "inputs")), labels_given, columns=columns)
+    samples = RawSamples("arrays", in_memory(to_numpy(x, "inputs")), labels_given, columns=column_names(x))
     blocks: list[NDArray[Any]] = []
     info, labels = settle(samples, options or DataOptions(), blocks.append)
     rows = np.concatenate(blocks)
     return Dataset(info, None if labels is None else labels.values, lambda indices: rows[indices])
+
+
+def column_names(x: object) -> tuple[str, ...] | None:
+    """Those of a DataFrame, if they are text."""
+    names = tuple(getattr(x, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def to_numpy(value: Any, what: str) -> NDArray[Any]:

@@ -18,6 +18,9 @@ from smoothcert.limits import Limits
 
 ArrayRole = Literal["inputs", "labels", "names", "other"]
 
+COLUMN_NAMES = "feature_names"
+"""The array that names the columns of the inputs, as in scikit-learn's datasets."""
+
 _INPUTS = {"x", "xs", "data", "image", "images", "img", "imgs", "input", "inputs", "features", "samples", "pixel"}
 _LABELS = {"y", "ys", "label", "labels", "target", "targets", "lbl", "lbls", "class"}
 _PLAIN = {*_INPUTS, *_LABELS, *SPLITS, "npy", "fine", "names"}
@@ -26,25 +29,38 @@ _BATCH = re.compile(r"(?<=data_batch_)[0-9]+")
 
 def choose_samples(format: str, arrays: NamedArrays, options: DataOptions, limits: Limits) -> RawSamples:
     arrays = _with_batches_joined(arrays)
+    # The members of an .npz keep their suffix.
+    arrays = {COLUMN_NAMES if is_named(name, COLUMN_NAMES) else name: load for name, load in arrays.items()}
     if not arrays:
         raise InputError("The file holds no arrays. Save the samples with np.savez('data.npz', x=x, y=y).")
     notes: list[str] = []
     inputs_name = _inputs_name(arrays, options, notes)
     inputs = arrays[inputs_name]()
     beside = {name: load for name, load in arrays.items() if name != inputs_name}
+    columns = _column_names(beside.pop(COLUMN_NAMES, None), inputs, limits)
     labels_name = _labels_name(beside, inputs_name, inputs, options, notes)
     if labels_name is None:
-        return RawSamples(format, inputs, None, notes=tuple(notes))
+        return RawSamples(format, inputs, None, notes=tuple(notes), columns=columns, split=split_of(inputs_name))
     labels = _whole(labels_name, arrays[labels_name](), limits)
-    return RawSamples(format, inputs, labels, _class_names(beside, labels_name, labels, limits), tuple(notes))
+    names = _class_names(beside, labels_name, labels, limits)
+    return RawSamples(format, inputs, labels, names, tuple(notes), columns=columns, split=split_of(inputs_name))
+
+
+def _column_names(load: Callable[[], RawArray] | None, inputs: RawArray, limits: Limits) -> tuple[str, ...] | None:
+    names = load and _if_readable(load)
+    if not names or names.dtype.kind not in "US" or names.shape != inputs.shape[1:] or len(names.shape) != 1:
+        return None
+    return tuple(texts_of(_whole(COLUMN_NAMES, names, limits)))
 
 
 def _inputs_name(arrays: NamedArrays, options: DataOptions, notes: list[str]) -> str:
     if options.inputs is not None:
         return _asked_for(arrays, options.inputs, "inputs")
     free = [name for name in arrays if options.labels is None or not is_named(name, options.labels)]
-    candidates = [name for name in free if _role(name) == "inputs"] or [name for name in free if _role(name) == "other"]
-    if any(name.endswith(("weight", "running_mean")) for name in candidates):
+    candidates = [name for name in free if role_of(name) == "inputs"] or [
+        name for name in free if role_of(name) == "other"
+    ]
+    if any(name.endswith(("weight", "running_mean", "kernel", "kernel:0", "vars/0")) for name in candidates):
         raise InputError(f"The file holds a model's weights ({some(arrays)}), not samples. Upload it as a model.")
     if not candidates:
         raise InputError(
@@ -69,13 +85,13 @@ def _labels_name(
         )
         return _asked_for(pool, options.labels, "labels")
     for pool in (near, same_split):
-        if candidates := [name for name in pool if _role(name) == "labels"]:
+        if candidates := [name for name in pool if role_of(name) == "labels"]:
             return _only(candidates, "labels", notes)
     doubtful = [
         name
         for name, load in arrays.items()
         if (name in same_split or None in (split_of(name), split_of(inputs_name)))
-        and _role(name) != "inputs"
+        and role_of(name) != "inputs"
         and (array := _if_readable(load))
         and array.shape[0] == inputs.shape[0]
     ]
@@ -91,7 +107,7 @@ def _labels_name(
 def _class_names(arrays: NamedArrays, labels_name: str, labels: NDArray[Any], limits: Limits) -> tuple[str, ...] | None:
     coarse = "coarse" in words(labels_name)
     for name, load in arrays.items():
-        if labels.dtype.kind in "US" or _role(name) != "names" or ("coarse" in words(name)) != coarse:
+        if labels.dtype.kind in "US" or role_of(name) != "names" or ("coarse" in words(name)) != coarse:
             continue
         if (names := _if_readable(load)) and names.dtype.kind in "US":
             texts = texts_of(_whole(name, names, limits).ravel())
@@ -99,7 +115,7 @@ def _class_names(arrays: NamedArrays, labels_name: str, labels: NDArray[Any], li
     return None
 
 
-def _role(name: str) -> ArrayRole:
+def role_of(name: str) -> ArrayRole:
     found = words(name.rpartition("/")[2])
     if found[:2] in (["arr", "0"], ["arr", "1"]):
         return "inputs" if found[1] == "0" else "labels"
@@ -124,7 +140,7 @@ def _only(candidates: list[str], role: str, notes: list[str]) -> str:
 def _asked_for(arrays: NamedArrays, wanted: str, role: str) -> str:
     matches = [wanted] if wanted in arrays else [name for name in arrays if is_named(name, wanted)]
     if not matches:  # the name of a file with several arrays
-        matches = [name for name in arrays if is_named(name.rpartition("/")[0], wanted) and _role(name) == role]
+        matches = [name for name in arrays if is_named(name.rpartition("/")[0], wanted) and role_of(name) == role]
     if len(matches) != 1:
         raise InputError(f"{wanted!r} does not name exactly one of the arrays: {some(matches or arrays)}.", field=role)
     return matches[0]

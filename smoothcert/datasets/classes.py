@@ -11,6 +11,7 @@ from smoothcert.datasets.entry import some
 from smoothcert.datasets.info import DatasetFacts
 from smoothcert.errors import InputError
 
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
 _MATCHED = "The class names were matched to the model's own."
 _WAY_OUT = "List the names in the order of the model's outputs with the dataset option classes, or use class numbers."
 
@@ -22,14 +23,7 @@ def match_classes(
     model_names = tuple(model_names or ())[:outputs]
     names = info.class_names
     if names is None:
-        # A model that was trained on folders 0 to 10 in sorted order calls its third output "10".
-        if info.format != "images" or not model_names or not all(name.isdecimal() for name in model_names):
-            return None
-        numbers, labels = np.unique(labels, return_inverse=True)
-        matches = _matches([str(number) for number in numbers], model_names)
-        if [match for match in matches if len(match) != 1] or matches == numbers[:, None].tolist():
-            return None
-        return np.array(matches, np.int64)[labels, 0], model_names, _MATCHED
+        return _by_number(info, labels, model_names)
     matches = _matches(names, model_names)
     found = [match[0] for match in matches if len(match) == 1]
     if len(set(found)) == len(names) and not (info.numbered and found == list(range(len(names)))):
@@ -53,6 +47,35 @@ def match_classes(
     return labels, names, note
 
 
+def _by_number(
+    info: DatasetFacts, labels: NDArray[np.int64], model_names: tuple[str, ...]
+) -> tuple[NDArray[np.int64], tuple[str, ...], str] | None:
+    """For a model whose classes are numbers: 1, 2, 3, or 0, 1, 10, 2 if it was trained on sorted folders."""
+    if not model_names or not all(map(_INTEGER.fullmatch, model_names)):
+        return None
+    outputs = {int(name): output for output, name in enumerate(model_names)}
+    positions = set(outputs) == set(range(len(model_names)))
+    # An array of images is saved with the outputs that a loader gave, where folders and tables have the names.
+    if len(outputs) < len(model_names) or (
+        positions and info.format not in ("images", "audio") and len(info.shape or ()) != 1
+    ):
+        return None
+    distinct, places = np.unique(labels, return_inverse=True)
+    numbers = (distinct + info.first_label).tolist()
+    if positions and info.first_label:
+        numbers = distinct.tolist()
+    if outputs.keys() >= set(numbers):
+        matched = np.array([outputs[number] for number in numbers], np.int64)
+        return None if (matched == distinct).all() else (matched[places], model_names, _MATCHED)
+    if positions or distinct[0] == 0 or info.first_label:
+        return None
+    raise InputError(
+        f"The labels are {some(map(str, numbers))}, and the model's classes are {some(model_names)}. "
+        "Check that the two belong together.",
+        field="dataset",
+    )
+
+
 def _matches(names: Sequence[str], model_names: Sequence[str]) -> list[list[int]]:
     """For each name, the outputs that bear it: as their whole name, or else as a synonym ("tench, Tinca tinca")."""
     whole, synonyms = defaultdict(list), defaultdict(list)
@@ -64,4 +87,4 @@ def _matches(names: Sequence[str], model_names: Sequence[str]) -> list[list[int]
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_/-]+", " ", name.casefold()).strip()
+    return name if _INTEGER.fullmatch(name) else re.sub(r"[\s_/-]+", " ", name.casefold()).strip()

@@ -1,5 +1,7 @@
 """Samples in the one form that jobs read."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from smoothcert.datasets.classes import match_classes
 from smoothcert.datasets.entry import some
 from smoothcert.datasets.info import DatasetFacts
+from smoothcert.datasets.labels import beyond_classes
 from smoothcert.datasets.layout import as_inputs
 from smoothcert.datasets.resizing import resized
 from smoothcert.errors import InputError
@@ -34,7 +37,7 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """One input: (channels, height, width) for images, (features,) for flat vectors."""
+        """One input: (channels, height, width) for images, (features,) for flat vectors, four axes for volumes."""
         if self.info.shape is None:
             raise InputError(
                 "The images are of mixed sizes, and the model does not say which size it takes. "
@@ -112,9 +115,10 @@ class Dataset:
         present, names = self.info.columns or (), tuple(names)
         if names == present:
             return self
-        places = {name: place for place, name in enumerate(present)}
+        places = _places(present)
         if missing := [name for name in names if name not in places]:
-            unused = [name for name in present if name not in set(names)]
+            taken = {places[name] for name in names if name in places}
+            unused = [name for place, name in enumerate(present) if place not in taken]
             raise InputError(
                 f"The model takes the features {some(missing)}, and the table has no such columns of features. "
                 + (f"It has {some(unused)}, which the model does not take. " if unused else "")
@@ -144,14 +148,22 @@ class Dataset:
         outside = self.labels >= outputs
         if outside.any():
             row = int(outside.argmax())
-            from_one = self.labels.min() == 1 and self.labels.max() == outputs
-            raise InputError(
-                f"The label of row {row} is {self.labels[row]}, but the model's classes are 0 to {outputs - 1}. "
-                + (
-                    "The labels seem to count from 1: subtract 1."
-                    if from_one
-                    else "Check that the two belong together."
-                ),
-                field="dataset",
-            )
+            label = self.labels[row] + self.info.first_label
+            fault = f"The label of row {row} is {label}, but the model's classes are 0 to {outputs - 1}."
+            advice = "Check that the two belong together."
+            raise beyond_classes(fault, advice, self.labels, outputs, self.info.first_label)
         return self
+
+
+def _places(columns: Sequence[str]) -> dict[str, int]:
+    """Each column by its name, and by the identifier that an ONNX export makes of it, if no other has that too.
+
+    >>> _places(["petal width (cm)", "2nd"])
+    {'petal_width__cm_': 0, '_2nd': 1, 'petal width (cm)': 0, '2nd': 1}
+    """
+    spelt = [re.sub(r"^(?=\d)|[^\w+]", "_", name) for name in columns]
+    places: dict[str, int] = {}
+    for names in (spelt, columns):
+        counts = Counter(names)
+        places |= {name: place for place, name in enumerate(names) if counts[name] == 1}
+    return places

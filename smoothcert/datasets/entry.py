@@ -1,6 +1,7 @@
 """One file of an upload, whether it stands alone, in a folder or in an archive."""
 
 import contextlib
+import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ class Entry:
     size: int | None
     """None for a compressed stream, which cannot seek either."""
     open: Callable[[], IO[bytes]]
+    path: Path | None = None
+    """Where it lies, if it is a file of its own."""
 
     @property
     def title(self) -> str:
@@ -37,9 +40,13 @@ class Entry:
                 limits.enforce("tensor_bytes", size, what)
         return b"".join(chunks)
 
+    def for_library(self, limits: Limits) -> Path | io.BytesIO:
+        """In a form in which another library can seek freely."""
+        return self.path or io.BytesIO(self.read(limits))
+
 
 def on_disk(path: Path, name: str) -> Entry:
-    return Entry(name, path.stat().st_size, lambda: path.open("rb"))
+    return Entry(name, path.stat().st_size, lambda: path.open("rb"), path)
 
 
 def damaged(title: str, cause: object) -> InputError:

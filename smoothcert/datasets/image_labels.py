@@ -1,4 +1,4 @@
-"""The order and the labels of image files: from class folders, or from a CSV that lists them."""
+"""The order and the labels of image or sound files: from class folders, or from a CSV that lists them."""
 
 import posixpath
 import unicodedata
@@ -16,15 +16,16 @@ from smoothcert.errors import InputError
 
 _LONGEST_ENDING = 8
 _UNREAD_IMAGES = (".heic", ".heif", ".dcm", ".svg", ".psd", ".eps", ".jp2", ".jxl", ".cr2", ".nef", ".dng", ".exr")
+_UNREAD_SOUNDS = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".au", ".wma")
 
 
 def label_images(
-    images: list[Entry], others: list[Entry], options: DataOptions, notes: list[str]
+    images: list[Entry], others: list[Entry], options: DataOptions, notes: list[str], noun: str = "image"
 ) -> tuple[list[Entry], Labels | None]:
-    if unread := [entry.name for entry in others if entry.name.lower().endswith(_UNREAD_IMAGES)]:
-        raise InputError(
-            f"These images are in formats that cannot be read: {some(unread)}. Export them as PNG or JPEG."
-        )
+    """`noun` is what a message calls one of the files: "image" or "sound"."""
+    suffixes, formats = (_UNREAD_IMAGES, "PNG or JPEG") if noun == "image" else (_UNREAD_SOUNDS, "WAV")
+    if unread := [entry.name for entry in others if entry.name.lower().endswith(suffixes)]:
+        raise InputError(f"These {noun}s are in formats that cannot be read: {some(unread)}. Export them as {formats}.")
     everything = images
     images, split = _chosen(images, options, notes)
     listing = _listing(others, images, split, options)
@@ -43,7 +44,7 @@ def label_images(
                 f"labels, or set the option labels to {NO_LABELS}."
             )
         if options.labels is None:
-            notes.append("The images have no labels: they are in one folder, and no CSV lists them.")
+            notes.append(f"The {noun}s have no labels: they are in one folder, and no CSV lists them.")
         return images, None
     if not all(folders):
         raise InputError(
@@ -51,8 +52,8 @@ def label_images(
         )
     if options.labels == NO_LABELS:
         return images, None
-    notes.append("Each image's folder is its label. The rows go class by class, and by file name within a class.")
-    labels = labels_from_text(folders, options.classes, lambda row: images[row].title)
+    notes.append(f"Each {noun}'s folder is its label. The rows go class by class, and by file name within a class.")
+    labels = labels_from_text(folders, options.classes, lambda row: images[row].title, options.first_label or 0)
     order = labels.values.argsort(kind="stable")
     return [images[row] for row in order], Labels(labels.values[order], labels.names, labels.numbered)
 
@@ -62,7 +63,7 @@ def _chosen(images: list[Entry], options: DataOptions, notes: list[str]) -> tupl
     if options.inputs is not None:
         images = [entry for entry in images if f"/{options.inputs.strip('/')}/" in f"/{entry.name}/"]
         if not images:
-            raise InputError(f"There are no images under {options.inputs!r}.", field="inputs")
+            raise InputError(f"There are no files under {options.inputs!r}.", field="inputs")
     folders = _first_folders(images)
     splits = {folder: split_of(folder) for folder in set(folders) if folder}
     # "train" is also a kind of vehicle, so it is a part only beside another part.
@@ -148,7 +149,7 @@ def _from_listing(
         default=None,
     )
     if header and (
-        header.filled() < min(2, first.filled()) or header.cell(file_column).lower().endswith(IMAGE_SUFFIXES)
+        header.filled() < min(2, first.filled()) or header.cell(file_column).lower().endswith((*IMAGE_SUFFIXES, ".wav"))
     ):
         header = None
     lines = list(sheet.body(header, first))
@@ -159,14 +160,14 @@ def _from_listing(
         if found and wanted.isdisjoint(entry.name for entry in found):
             continue  # it belongs to another part
         if len(found) != 1:
-            cause = f"could be any of {some(e.name for e in found)}" if found else "is not among the images"
+            cause = f"could be any of {some(e.name for e in found)}" if found else "is not among the files"
             raise InputError(
                 f"In {sheet.place(line)}, {line.cell(file_column)[:200]!r} {cause}. Correct or remove the line."
             )
         if (earlier := listed.setdefault(found[0].name, (found[0], line))[1]) is not line:
             raise InputError(f"In {sheet.place(line)}, {found[0].title} is listed again, after line {earlier.number}.")
     if unlisted := [entry.name for entry in images if entry.name not in listed]:
-        raise InputError(f"There is no line in {sheet.title} for {some(unlisted)}. List every image, or remove these.")
+        raise InputError(f"There is no line in {sheet.title} for {some(unlisted)}. List every file, or remove these.")
     images, lines = [entry for entry, _ in listed.values()], [line for _, line in listed.values()]
     column = _label_column(sheet, header, lines, file_column, options)
     if column is None:
@@ -175,7 +176,10 @@ def _from_listing(
         f"The order and the labels are those of {sheet.title}, column {(header and header.cell(column)) or column + 1}."
     )
     return images, labels_from_text(
-        [line.cell(column) for line in lines], options.classes, lambda row: sheet.place(lines[row])
+        [line.cell(column) for line in lines],
+        options.classes,
+        lambda row: sheet.place(lines[row]),
+        options.first_label or 0,
     )
 
 
@@ -191,7 +195,7 @@ def _file_column(sheet: Sheet, sample: list[Line], find: _Finder) -> int:
     best = max(columns, key=score, default=None)
     if best is None or not score(best)[0]:
         raise InputError(
-            f"No column of {sheet.title} names the images. Give it a column of file names and a column of labels, "
+            f"No column of {sheet.title} names the files. Give it a column of file names and a column of labels, "
             "or remove it."
         )
     return best

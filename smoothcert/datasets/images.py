@@ -1,7 +1,7 @@
 """A set of image files, written in the stored form."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +19,16 @@ LARGEST_UNPACKED_PIXELS = 128 * 128
 """Larger images are kept as their own files, which take a tenth of the space if they are JPEGs."""
 
 
-def write_images(
-    images: Sequence[Entry], labels: Labels | None, notes: Sequence[str], folder: Path, limits: Limits
-) -> DatasetFacts:
+@dataclass(frozen=True)
+class ImageSet:
+    files: Sequence[Entry]
+    labels: Labels | None
+    notes: tuple[str, ...]
+    split: str | None = None
+
+
+def write_images(found: ImageSet, folder: Path, limits: Limits) -> DatasetFacts:
+    images = found.files
     headers = [_checked_header(entry, limits) for entry in images]
     channels = 3 if any(header.colour for header in headers) else 1
     height, width = size = headers[0].size
@@ -46,7 +53,7 @@ def write_images(
         (folder / stored.OFFSETS).write_bytes(np.array(offsets, "<i8").tobytes())
     shape = (channels, height, width) if one_size else None
     storage: Storage = "uint8" if unpacked else "colour_files" if channels == 3 else "grey_files"
-    info = survey.describe("images", shape, storage, labels, (*notes, *_notes(headers, channels)))
+    info = survey.describe("images", shape, storage, found.labels, (*found.notes, *_notes(headers, channels)))
     divisors = {header.divisor for header in headers}
     return replace(info, divided_by=float(divisors.pop() if len(divisors) == 1 else 1))
 

@@ -43,6 +43,10 @@ class DatasetFacts:
     """How image files were brought to a model's size, in a dataset that was fitted to one."""
     columns: tuple[str, ...] | None = None
     """The name of each feature, where a table gives them."""
+    split: str | None = None
+    """The part that was read, where the names inside the upload say which it is."""
+    first_label: int = 0
+    """What was subtracted from the numbers that the file has as labels."""
 
     @property
     def shape_recorded(self) -> bool:

@@ -1,10 +1,11 @@
 """Which axis is which, and in what units: users' arrays as rows of one form.
 
 In that form images are (height, width, channels), as bytes where they are 8-bit, and all else is float32.
+A volume, which has four axes, keeps their order.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class ArrangedRows:
     """Channels first, as jobs see an input."""
     dtype: np.dtype[Any]
     blocks: Iterator[NDArray[Any]]
+    convert: Callable[[NDArray[Any]], NDArray[Any]]
+    """From a block of rows as they were given to the same in our form."""
     notes: tuple[str, ...]
     given_shape: tuple[int, ...]
     channels_last: bool
@@ -36,36 +39,37 @@ class ArrangedRows:
     divided_by: float
 
 
-def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions) -> ArrangedRows:
+def arrange(raw: RawArray, labels: NDArray[Any] | None, options: DataOptions, *, batched: bool = False) -> ArrangedRows:
+    """`batched` says that the first axis is known to count the inputs."""
     if raw.dtype.kind not in "biuf":
         raise InputError(f"The inputs are of type {raw.dtype}. They must be real numbers, all of one shape.")
     if 0 in raw.shape:
         raise InputError(f"There are no inputs: the array has shape {raw.shape}.")
     notes: list[str] = []
     shape_of_rows = options.shape is not None and math.prod(options.shape) == math.prod(raw.shape[1:])
-    if one := not shape_of_rows and _is_one_input(raw.shape, labels):
+    if one := not (batched or shape_of_rows) and _is_one_input(raw.shape, labels):
         notes.append(f"The array of shape {raw.shape} was read as a single input.")
         raw = in_memory(raw.whole()[None])
     given = _given_shape(raw.shape[1:], options)
-    row = _row_shape(given)
+    row = _row_shape(given, options)
     first = len(row) == 3 and _channels_first(row, options, notes)
     moved = len(row) == 3 and not first
-    in_own_units = len(row) == 1 or (len(row) == 2 and is_strip(row))
+    in_own_units = len(row) in (1, 4) or (len(row) == 2 and is_strip(row))
     divisor = options.divide_by or (1 if in_own_units else _white_level(raw, notes))
     as_bytes = divisor == 255 and (raw.dtype == np.uint8 or options.divide_by is None)
     if len(row) == 2:
         row = (*row, 1)
-    shape = row if first or len(row) == 1 else (row[2], row[0], row[1])
+    shape = (row[2], row[0], row[1]) if len(row) == 3 and not first else row
 
-    def blocks() -> Iterator[NDArray[Any]]:
-        for block in raw.blocks():
-            rows = block.reshape(-1, *row)
-            rows = rows.astype(np.uint8, copy=False) if as_bytes else _divided(rows, divisor)
-            yield channels_last(rows) if first else np.ascontiguousarray(rows)
+    def convert(block: NDArray[Any]) -> NDArray[Any]:
+        rows = block.reshape(-1, *row)
+        rows = rows.astype(np.uint8, copy=False) if as_bytes else _divided(rows, divisor)
+        return channels_last(rows) if first else np.ascontiguousarray(rows)
 
     single = one and labels is None and len(given) == 3 and options.shape is None
     dtype = np.dtype("u1" if as_bytes else "<f4")
-    return ArrangedRows(raw.shape[0], shape, dtype, blocks(), tuple(notes), given, moved, single, float(divisor))
+    blocks = map(convert, raw.blocks())
+    return ArrangedRows(raw.shape[0], shape, dtype, blocks, convert, tuple(notes), given, moved, single, float(divisor))
 
 
 def is_strip(sides: tuple[int, ...]) -> bool:
@@ -118,13 +122,18 @@ def _given_shape(row: tuple[int, ...], options: DataOptions) -> tuple[int, ...]:
     return row
 
 
-def _row_shape(given: tuple[int, ...]) -> tuple[int, ...]:
-    """Without the axes that say nothing."""
+def _row_shape(given: tuple[int, ...], options: DataOptions) -> tuple[int, ...]:
+    """Without the axes that say nothing. (1, 3, H, W) is an image, and (1, D, H, W) a volume."""
     row = given
-    while len(row) > 3 and row[0] == 1:
+    while len(row) > 4 and row[0] == 1:
         row = row[1:]
-    if len(row) > 3:
-        raise InputError(f"Each input has shape {given}. Give (N, features), (N, H, W), (N, C, H, W) or (N, H, W, C).")
+    if len(row) == 4 and row[0] == 1 and (options.layout or row[1] in _USUAL_CHANNELS or row[3] in _USUAL_CHANNELS):
+        row = row[1:]
+    if len(row) > 4:
+        raise InputError(
+            f"Each input has shape {given}. Give (N, features), (N, H, W), (N, C, H, W), (N, H, W, C) or "
+            "(N, C, D, H, W)."
+        )
     return (math.prod(row),) if len(row) == 2 and 1 in row else row
 
 

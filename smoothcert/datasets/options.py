@@ -16,7 +16,7 @@ class DataOptions:
     inputs: str | None = None
     """The array or file that holds the inputs, if its name is not a usual one."""
     labels: str | None = None
-    """The array, file or CSV column that holds the labels; "none" to read no labels."""
+    """The array, file or table column that holds the labels; "none" to read no labels."""
     split: Literal["train", "validation", "test"] | None = None
     """Which part to read, of a file that holds several. The default is the test part."""
     layout: Literal["channels_first", "channels_last"] | None = None
@@ -26,7 +26,7 @@ class DataOptions:
     classes: tuple[str, ...] | None = None
     """The class names in the order of the model's outputs, for labels that are names."""
     ignore: tuple[str, ...] | None = None
-    """CSV columns that are not features, such as an id."""
+    """Columns of a table that are not features, such as an id."""
     decimal: Literal["point", "comma"] | None = None
     """A CSV's decimal mark, if its numbers do not show it."""
     divide_by: float | None = None
@@ -41,11 +41,13 @@ class DataOptions:
         return cls(**values)
 
     def __post_init__(self) -> None:
-        if self.shape is not None and (not 1 <= len(self.shape) <= 3 or min(self.shape) < 1):
-            raise InputError("shape must be one to three positive numbers, such as 28, 28.", field="shape")
+        if self.shape is not None and (not 1 <= len(self.shape) <= 4 or min(self.shape) < 1):
+            raise InputError("shape must be one to four positive numbers, such as 28, 28.", field="shape")
         if self.layout not in (None, "channels_first", "channels_last"):
             raise InputError("layout must be channels_first or channels_last.", field="layout")
         if self.divide_by is not None and not (isinstance(self.divide_by, Real) and 0 < self.divide_by < math.inf):
             raise InputError("divide_by must be a number above 0, such as 255 or 1.", field="divide_by")
+        if self.first_label not in (None, 0, 1):
+            raise InputError("first_label must be 0 or 1.", field="first_label")
         if self.classes is not None and len(set(self.classes)) < len(self.classes):
             raise InputError("classes names a class twice. List each once, in the model's order.", field="classes")

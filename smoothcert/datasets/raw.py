@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smoothcert.datasets.entry import Entry, damaged
+from smoothcert.datasets.labels import Labels
 from smoothcert.limits import Limits
 
 BLOCK_BYTES = 2**18
@@ -36,7 +37,8 @@ NamedArrays = dict[str, Callable[[], RawArray]]
 class RawSamples:
     format: str
     inputs: RawArray
-    labels: NDArray[Any] | None
+    labels: NDArray[Any] | Labels | None
+    """As the file has them, unless its reader has read them already."""
     class_names: tuple[str, ...] | None = None
     """The names of numeric labels, where the file lists them."""
     notes: tuple[str, ...] = ()
@@ -44,6 +46,10 @@ class RawSamples:
     """A row's place in the user's file, for a message."""
     columns: tuple[str, ...] | None = None
     """The name of each feature, where a table gives them."""
+    split: str | None = None
+    """The part of a dataset that they are named as."""
+    batched: bool = False
+    """Whether the first axis of `inputs` is known to count them."""
 
 
 def rows_per_block(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -20,6 +20,10 @@ FileKind = Literal[
     "mat",
     "idx",
     "cifar",
+    "hdf5",
+    "parquet",
+    "xlsx",
+    "wav",
     "image",
     "text",
     "other",
@@ -36,17 +40,17 @@ _SIGNATURES: dict[FileKind, bytes] = {
     "pt": rb"\x80.(\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19",
     "pickle": rb"\x80[\x02-\x05]",
     "mat": rb"MATLAB 5.{116}(\x00\x01IM|\x01\x00MI)",
+    "hdf5": rb"\x89HDF\r\n\x1a\n|MATLAB 7\.3",
+    "parquet": rb"PAR1[\x15\x16]",
+    "wav": rb"(RIFF|RF64).{4}WAVE",
     "image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\x00{4}|II[*+]\x00|MM\x00[*+]"
     rb"|RIFF.{4}WEBP|.{4}ftypavif|P[1-6]\n[#\d]",
     "tar": rb".{257}ustar[\x00 ]",
 }
 _SAVE = "np.savez('data.npz', x=x, y=y)"
 _OTHER_FORMATS = {
-    rb"\x89HDF": f"an HDF5 file. Read it with h5py, then {_SAVE}",
-    rb"MATLAB 7\.3": "a MATLAB 7.3 file. In MATLAB, save('data.mat', 'X', 'y', '-v7')",
-    rb"PAR1": "a Parquet file. Convert it with pandas.read_parquet(path).to_csv('data.csv', index=False)",
-    rb"ARROW1": "an Arrow file. Convert it with pandas.read_feather(path).to_csv('data.csv', index=False)",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8",
+    rb"ARROW1": "an Arrow file. Convert it with pandas.read_feather(path).to_parquet('data.parquet')",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save the sheet as CSV UTF-8, or as a plain .xlsx",
     rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "a 7z, RAR or Zstandard archive. Pack its files as zip or tar.gz",
     rb".{4}ftyp(hei|mif)": "a HEIC image. Export it as JPEG or PNG",
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with git lfs pull",
@@ -75,7 +79,8 @@ def unreadable(entry: Entry) -> InputError:
     head = _head(entry)
     cause = _other_format(head) or (
         "in no format that smoothcert knows, or it is cut short. The formats are .npz, .npy, safetensors, .pt, "
-        f".mat, IDX, CIFAR's batches, CSV, images, and zip or tar archives of these. From Python, use {_SAVE}"
+        ".mat, HDF5, IDX, CIFAR's batches, CSV, Parquet, .xlsx, images, WAV, and zip or tar archives of these. "
+        f"From Python, use {_SAVE}"
     )
     return InputError(f"Cannot read {entry.title}: it is {cause if head else 'empty'}.")
 

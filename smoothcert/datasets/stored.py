@@ -118,7 +118,7 @@ def _require_as_described(pixels: NDArray[Any], info: DatasetFacts, index: int) 
 
 def _array_rows(read_range: ReadRange, info: DatasetFacts) -> ReadRows:
     assert info.shape is not None
-    shape = (*info.shape[1:], info.shape[0])
+    shape = (*info.shape[1:], info.shape[0]) if len(info.shape) == 3 else info.shape
     dtype = np.dtype(info.storage).newbyteorder("<")
     size = math.prod(shape) * dtype.itemsize
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from smoothcert.datasets.info import DatasetFacts, Storage
 from smoothcert.datasets.labels import Labels, read_labels
-from smoothcert.datasets.layout import arrange
+from smoothcert.datasets.layout import ArrangedRows, arrange
 from smoothcert.datasets.options import NO_LABELS, DataOptions
 from smoothcert.datasets.raw import RawSamples
 from smoothcert.errors import InputError
@@ -53,7 +53,8 @@ class Survey:
         if not (np.isfinite(least) and np.isfinite(greatest)):
             row, *place = np.argwhere(~np.isfinite(rows))[0].tolist()
             value = "NaN" if np.isnan(rows[(row, *place)]) else "infinite, or too large for float32,"
-            spot = f"feature {place[0]}" if len(place) == 1 else "row {}, column {}, channel {}".format(*place)
+            wording = {1: "feature {}", 3: "row {}, column {}, channel {}", 4: "position ({}, {}, {}, {})"}
+            spot = wording[len(place)].format(*place)
             raise InputError(f"Input {self.count + row} is {value} at {spot}. Mend it or leave it out.")
         white = np.float32(255 if rows.dtype == np.uint8 else 1)
         self._least = min(self._least, float(least / white))
@@ -86,16 +87,32 @@ def settle(
     samples: RawSamples, options: DataOptions, keep: Callable[[NDArray[Any]], object]
 ) -> tuple[DatasetFacts, Labels | None]:
     """Bring arrays to our form, handing each block of rows to `keep`."""
-    raw_labels = None if options.labels == NO_LABELS else samples.labels
-    rows = arrange(samples.inputs, raw_labels, options)
-    names = options.classes or samples.class_names
-    labels = None if raw_labels is None else read_labels(raw_labels, rows.count, names, samples.where)
+    given = None if options.labels == NO_LABELS else samples.labels
+    raw_labels = given.values if isinstance(given, Labels) else given
+    rows = arrange(samples.inputs, raw_labels, options, batched=samples.batched)
+    labels = labels_of(samples, rows.count, options)
     survey = Survey()
     for block in rows.blocks:
         survey.add(block)
         keep(block)
+    return facts_of(samples, rows, survey, labels, options), labels
+
+
+def labels_of(samples: RawSamples, count: int, options: DataOptions) -> Labels | None:
+    if samples.labels is None or options.labels == NO_LABELS:
+        return None
+    if isinstance(samples.labels, Labels):
+        return samples.labels
+    names = options.classes or samples.class_names
+    return read_labels(samples.labels, count, names, samples.where, options.first_label or 0)
+
+
+def facts_of(
+    samples: RawSamples, rows: ArrangedRows, survey: Survey, labels: Labels | None, options: DataOptions
+) -> DatasetFacts:
+    """Once `survey` has seen all of `rows`."""
     storage: Storage = "uint8" if rows.dtype == np.uint8 else "float32"
-    info = replace(
+    return replace(
         survey.describe(samples.format, rows.shape, storage, labels, samples.notes + rows.notes),
         given_shape=rows.given_shape,
         given_type=samples.inputs.dtype.name,
@@ -104,5 +121,6 @@ def settle(
         divided_by=rows.divided_by,
         units_stated=options.divide_by is not None,
         columns=samples.columns if len(rows.given_shape) == 1 else None,
+        split=samples.split,
+        first_label=options.first_label or 0,
     )
-    return info, labels

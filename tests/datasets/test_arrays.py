@@ -98,7 +98,7 @@ def test_labels_in_every_form(y):
     ("y", "message"),
     [
         ([0, 1.5, 2], "row 1 is 1.5"),
-        ([1, 1, -1], "row 2 is -1"),
+        ([0, 1, -1], "row 2 is -1"),
         ([0, np.nan, 1], "row 1 is nan"),
         ([0, 1, 1e30], "row 2 is 1e"),
         ([[1, 0], [0.3, 0.7], [0, 1]], "row 1 is not one-hot"),
@@ -165,7 +165,7 @@ def test_what_is_not_finite_is_refused_with_its_place(value, word, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "x", [[], [[1, 2], [3]], [["a"]], np.zeros((2, 2), complex), np.zeros((2,) * 5), None, {"x": 1}]
+    "x", [[], [[1, 2], [3]], [["a"]], np.zeros((2, 2), complex), np.zeros((2,) * 6), None, {"x": 1}]
 )
 def test_what_is_no_array_of_inputs_is_refused(x):
     with pytest.raises(InputError):

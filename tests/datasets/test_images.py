@@ -137,7 +137,7 @@ def test_a_list_with_spaces_and_numbered_images(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,label\nc.png,2\nb.png,0\n", "line 3 of 'labels.csv', 'b.png' is not among the images"),
+        ("file,label\nc.png,2\nb.png,0\n", "line 3 of 'labels.csv', 'b.png' is not among the files"),
         ("b.png,0\nc.png,2\na 1.png,0\né.png,1\n", "line 1 .* 'b.png' is not among"),
         ("b.png,ant\nc.png,eel\na 1.png,ant\né.png,cat\n", "line 1 .* 'b.png' is not among"),
         ("file,label\nc.png,2\na 1.png,0\n", "no line .* 'set/img/é.png'"),

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy import stats
 from torch import nn
@@ -139,3 +140,33 @@ def test_a_divisor_is_refused_for_image_files_and_unless_it_is_above_zero(tmp_pa
     for divisor in (0, -1, np.nan, np.inf, "255"):
         with pytest.raises(InputError, match="above 0"):
             DataOptions(divide_by=divisor)
+
+
+def certified(model, x, **options):
+    """The classes under next to no noise."""
+    outcome = smoothcert.certify(model.eval(), x, sigma=1e-3, n=100, seed=0, **options)
+    return [row.prediction for row in outcome.rows]
+
+
+def convolving(kind, *shape):
+    torch.manual_seed(0)
+    model = nn.Sequential(kind(shape[0], 5, shape[1:]), nn.Flatten())
+    return model, lambda x: model(torch.tensor(x, dtype=torch.float32)).argmax(1).tolist()
+
+
+@pytest.mark.parametrize(("kind", "shape"), [(nn.Conv1d, (8, 8)), (nn.Conv3d, (2, 5, 6, 7)), (nn.Conv3d, (1, 5, 6, 7))])
+def test_series_and_volumes_are_not_images(kind, shape, tmp_path):
+    (model, classes), random = convolving(kind, *shape), np.random.default_rng(0)
+    floats, whole = random.normal(size=(6, *shape)) * 50, random.integers(0, 256, (6, *shape), "u1")
+    np.save(tmp_path / "x.npy", floats)
+    assert certified(model, floats) == certified(model, tmp_path / "x.npy") == classes(floats)
+    with pytest.raises(UnstatedError, match="need not be pixels") as raised:
+        certified(model, whole)
+    assert certified(model, whole, **raised.value.readings[1].options) == classes(whole)
+
+
+def test_sounds_keep_their_own_units(tmp_path):
+    (model, classes), x = convolving(nn.Conv1d, 1, 256), np.random.default_rng(0).uniform(-1, 1, (4, 1, 256))
+    for number, sound in enumerate(x):
+        (tmp_path / f"{number}.wav").write_bytes(data_files.wav(sound[0], subtype="FLOAT"))
+    assert certified(model, tmp_path) == classes(x)

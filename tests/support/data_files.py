@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import pickle
 import struct
 import tarfile
@@ -112,6 +113,62 @@ def safetensors(**arrays):
     return save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
+def hdf5(settings=None, **arrays):
+    import h5py
+
+    def write(buffer):
+        with h5py.File(buffer, "w") as file:
+            for name, array in arrays.items():
+                file.create_dataset(name, data=array, **settings or {})
+
+    return written(write)
+
+
+def mat73(**arrays):
+    """As MATLAB's save -v7.3 lays it out: a text header, then HDF5 with the axes reversed."""
+    import h5py
+
+    def write(buffer):
+        with h5py.File(buffer, "w", userblock_size=512) as file:
+            for name, array in arrays.items():
+                file[name] = array.T
+                file[name].attrs["MATLAB_class"] = np.bytes_(array.dtype.name.replace("float64", "double"))
+
+    return b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM" + written(write)[128:]
+
+
+def parquet(features=None, **columns):
+    """`features` is what Hugging Face's `datasets` records of the columns."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pa.table(columns, metadata=features and {"huggingface": json.dumps({"info": {"features": features}})})
+    return written(lambda file: pq.write_table(table, file, row_group_size=max(5, len(table) // 3)))
+
+
+def hub_images(x, y, names=tuple("abcdefghij")):
+    features = {"img": {"_type": "Image"}, "kind": {"names": list(names), "_type": "ClassLabel"}}
+    return parquet(features, img=[{"bytes": picture(pixels), "path": None} for pixels in x], kind=y)
+
+
+def xlsx(rows=None, **sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, lines in (sheets or {"Sheet1": rows}).items():
+        sheet = book.create_sheet(name)
+        for line in lines:
+            sheet.append(line)
+    return written(book.save)
+
+
+def wav(samples, rate=8000, subtype="PCM_16"):
+    import soundfile
+
+    return written(lambda file: soundfile.write(file, samples, rate, subtype, format="WAV"))
+
+
 def class_folders(x, y, root=""):
     return {f"{root}{label}/{row}.png": picture(pixels) for row, (pixels, label) in enumerate(zip(x, y, strict=True))}
 
@@ -168,6 +225,18 @@ FORMATS = {
     "class folders in zip": lambda x, y: zipped(class_folders(x, y)),
     "class folders in tar.bz2": lambda x, y: tarred(class_folders(x, y, "set/test/"), "bz2"),
     "images and csv": lambda x, y: zipped(listed(x, y)),
+    "hdf5": lambda x, y: hdf5({"compression": "gzip"}, **{"test/images": x, "test/labels": y, "train/images": x[:2]}),
+    "hdf5 in zip": lambda x, y: zipped({"set.h5": hdf5(x=_floats(x), y=y)}),
+    "matlab 7.3": lambda x, y: mat73(X=x.transpose(1, 2, 3, 0), y=np.where(y, y, 10.0)[:, None]),
+    "parquet images": hub_images,
+    "parquet shards": lambda x, y: zipped(
+        {
+            "data/test-00001-of-00002.parquet": hub_images(x[1:], y[1:]),
+            "data/test-00000-of-00002.parquet": hub_images(x[:1], y[:1]),
+            "data/train-00000-of-00001.parquet": hub_images(x[:1], y[:1]),
+        }
+    ),
+    "parquet lists": lambda x, y: parquet(pixels=x.tolist(), label=y),
     "csv": table,
     "csv.gz": lambda x, y: gzip.compress(table(x, y), mtime=0),
 }

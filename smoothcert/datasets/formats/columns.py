@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from smoothcert.datasets.entry import some
-from smoothcert.datasets.formats.numbers import is_number, number_in
+from smoothcert.datasets.formats import one_hot
+from smoothcert.datasets.formats.numbers import is_number, number_in_either
 from smoothcert.datasets.formats.sheet import (
     SAMPLE_COLUMNS,
     SAMPLE_ROWS,
@@ -17,10 +19,12 @@ from smoothcert.datasets.formats.sheet import (
     label_columns,
     plain_name,
 )
+from smoothcert.datasets.names import words
 from smoothcert.datasets.options import NO_LABELS, DataOptions
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, Reading, UnstatedError
 
 _IDENTIFIERS = {"id", "index", "idx", "row", "row id", "sample id", "unnamed 0", "#"}
+_REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments"}
 _FEWEST_PANDAS_COLUMNS = 4
 
 
@@ -28,10 +32,14 @@ _FEWEST_PANDAS_COLUMNS = 4
 class Columns:
     header: Line | None
     first: Line
-    features: list[int]
-    label: int | None
     known: frozenset[int]
-    """The features, the label and what is ignored."""
+    """The features, the labels and what is ignored."""
+    features: Sequence[int] = ()
+    labels: Sequence[int] = ()
+    """None, one, or several that are one-hot."""
+    classes: tuple[str, ...] = ()
+    """The class that each one-hot column stands for."""
+    notes: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -39,36 +47,102 @@ class Columns:
         names = tuple(self.header.cell(column) for column in self.features) if self.header else ("",)
         return names if all(names) and not all(map(str.isdecimal, names)) else None
 
+    def option(self, column: int) -> str:
+        """As an option names it."""
+        return (self.header and self.header.cell(column)) or str(column + 1)
+
     def title(self, column: int) -> str:
         name = self.header and self.header.cell(column)
         return repr(name[:80]) if name else str(column + 1)
 
 
-def find_columns(sheet: Sheet, options: DataOptions, notes: list[str]) -> Columns:
-    header, first = _find_start(sheet)
+def find_columns(sheet: Sheet, options: DataOptions, start: tuple[Line | None, Line] | None = None) -> Columns:
+    """`start` is the header and the first row, in a format that says which they are."""
+    header, first = start or _find_start(sheet)
     rows = list(islice(sheet.body(header, first), SAMPLE_ROWS))
+    if not rows:
+        raise InputError(f"There are no rows in {sheet.title}, other than its header and repeats of it.")
     width = len(header.cells) if header else Counter(len(line.cells) for line in rows).most_common(1)[0][0]
     known = [at for at in range(width) if (header and header.cell(at)) or any(line.cell(at) for line in rows)]
     ignored = {column_asked_for(name, header, width, "ignore") for name in options.ignore or ()}
-    asked = (
-        None if options.labels in (None, NO_LABELS) else column_asked_for(options.labels or "", header, width, "labels")
-    )
-    columns = Columns(header, first, [], None, frozenset(known))
+    asked = _labels_asked_for(options, header, width)
+    columns, notes = Columns(header, first, frozenset(known)), []
     if header is not None:
         _refuse_repeats(sheet, header)
         for column in known:
             unnamed_index = column == known[0] and not header.cell(column)
-            if column not in (*ignored, asked) and (unnamed_index or plain_name(header.cell(column)) in _IDENTIFIERS):
+            if column not in (*ignored, *asked) and (unnamed_index or plain_name(header.cell(column)) in _IDENTIFIERS):
                 ignored.add(column)
                 notes.append(f"Column {columns.title(column)} numbers the rows, so it is not a feature.")
     free = [column for column in known if column not in ignored]
-    label = asked if options.labels is not None else _find_label(columns, free, rows)
-    if label is not None and asked is None:
-        notes.append(f"The labels are in column {columns.title(label)}. The option labels chooses another.")
-    features = [column for column in free if column != label]
+    if header is not None:
+        _refuse_units(sheet, columns, free, rows)
+        _refuse_idle(sheet, columns, [at for at in free if at not in (asked or label_columns(header))], rows, options)
+    labels = asked if options.labels is not None else _find_labels(columns, free, rows, options)
+    if labels and not asked:
+        titles = ", ".join(map(columns.title, labels[:10]))
+        place = f"column {titles}" if len(labels) == 1 else f"the one-hot columns {titles}"
+        notes.append(f"The labels are in {place}. The option labels chooses another.")
+    features = [column for column in free if column not in labels]
     if not features:
         raise InputError(f"There is no column of features in {sheet.title}.")
-    return Columns(header, first, features, label, columns.known)
+    classes = one_hot.classes_of(header, labels, options) if len(labels) > 1 else ()
+    return replace(columns, features=features, labels=labels, classes=classes, notes=tuple(notes))
+
+
+def _labels_asked_for(options: DataOptions, header: Line | None, width: int) -> list[int]:
+    """One column, or one-hot columns: by a list with commas, or by what their names start with."""
+    if options.labels is None or options.labels == NO_LABELS:
+        return []
+    if header is not None and options.labels.casefold() in map(str.casefold, header.texts()):
+        return [column_asked_for(options.labels, header, width, "labels")]
+    if group := one_hot.groups(header, range(width)).get(options.labels.casefold().rstrip("_")):
+        return group
+    return list(dict.fromkeys(column_asked_for(name, header, width, "labels") for name in options.labels.split(",")))
+
+
+def _refuse_units(sheet: Sheet, columns: Columns, free: list[int], rows: list[Line]) -> None:
+    """A line of words between the header and the first numbers."""
+    line, below = rows[0], rows[1:]
+    numeric = [at for at in free if below and is_number(below[-1].cell(at))]
+    worded = [at for at in numeric if _is_text(line.cell(at))]
+    if worded and len(worded) > sum(is_number(line.cell(at)) for at in numeric):
+        raise InputError(
+            f"In {sheet.place(line)}, column {columns.title(worded[0])}, {line.cell(worded[0])[:80]!r} is no number: "
+            "the line holds units or a second header, and not an input. Remove the line."
+        )
+
+
+def _refuse_idle(sheet: Sheet, columns: Columns, free: list[int], rows: list[Line], options: DataOptions) -> None:
+    """Columns that can be neither features nor labels: empty ones, and remarks."""
+    empty = [at for at in free if all(is_missing(line.cell(at)) for line in rows)]
+    for line in sheet.body(columns.header, columns.first):
+        if not (empty := [at for at in empty if is_missing(line.cell(at))]):
+            break
+    remarks = [at for at in free if at not in empty and _holds_remarks(columns.title(at), [r.cell(at) for r in rows])]
+    if idle := sorted([*empty, *remarks]):
+        causes = (f"column {columns.title(at)} {'is empty' if at in empty else 'holds remarks'}" for at in idle[:10])
+        raise UnstatedError(
+            f"In {sheet.title}, {' and '.join(causes)}. Leave such columns out with the option ignore, or remove them.",
+            field="ignore",
+            readings=[_ignoring(columns, idle, options)],
+        )
+
+
+def _holds_remarks(title: str, cells: list[str]) -> bool:
+    """By its name, or by words in a few rows and nothing in the rest."""
+    if any(map(is_number, cells)):
+        return False
+    return bool(_REMARKS.intersection(words(title))) or 0 < 2 * sum(map(_is_text, cells)) < len(cells)
+
+
+def _ignoring(columns: Columns, idle: list[int], options: DataOptions) -> Reading:
+    ignore = [*(options.ignore or ()), *map(columns.option, idle)]
+    return Reading(f"leave out {', '.join(map(columns.title, idle[:10]))}", {"ignore": ignore})
+
+
+def _is_text(cell: str) -> bool:
+    return not is_number(cell) and not is_missing(cell)
 
 
 def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
@@ -84,6 +158,7 @@ def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
         )
         headed = any(earlier.filled() >= max(width - 1, 2) for earlier in above)
         if is_row and (headed or not (label_columns(line) or _is_numbered_header(sheet, line))) and not line.is_comment:
+            above = [_uncommented(earlier, width) for earlier in above]
             headers = [earlier for earlier in above if earlier.filled() >= max(width - 1, min(width, 2))]
             headers = [
                 earlier for earlier in headers if earlier.looks_like_header or _is_numbered_header(sheet, earlier)
@@ -94,6 +169,18 @@ def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
         f"Cannot read {sheet.title} as a table: it has no rows of numbers. A CSV needs a row of features "
         "for each input. If it lists images, upload it in a zip with them."
     )
+
+
+def _uncommented(line: Line, width: int) -> Line:
+    """np.savetxt writes "# " before its header, and leaves the header's delimiter to the user."""
+    if not line.cell(0).startswith("#") or line.cell(0).startswith("# of "):
+        return line
+    names = [name for name in (line.cell(0).removeprefix("#").strip(), *line.texts()[1:]) if name]
+    if line.cell(0) == "#" and line.filled() == width:  # the heading of the row numbers
+        return line
+    text = " ".join(names)
+    forms = (names, re.split(r"\s*[,;\t]\s*", text), text.split())
+    return next((Line(line.number, form) for form in forms if len(form) == width), line)
 
 
 def _is_numbered_header(sheet: Sheet, line: Line) -> bool:
@@ -113,25 +200,57 @@ def _refuse_repeats(sheet: Sheet, header: Line) -> None:
         )
 
 
-def _find_label(columns: Columns, free: list[int], rows: list[Line]) -> int | None:
+def _find_labels(columns: Columns, free: list[int], rows: list[Line], options: DataOptions) -> list[int]:
     header = columns.header
     found = [column for column in label_columns(header) if column in free] if header else []
     if len(found) == 1 and header and not {"x", "y"} <= {text.lower() for text in header.texts()}:
-        return found[0]
+        return found
     if len(found) == 1 and header and header.cell(found[0]).lower() != "y":
-        return found[0]
+        return found
     ends = sorted({*free[:1], *free[-1:]}) if len(free) > 1 else []
-    texts = [at for at in ends if not any(is_number(line.cell(at)) or is_missing(line.cell(at)) for line in rows)]
-    if not found and len(texts) == 1:
-        return texts[0]
-    doubtful = found or texts or [at for at in ends if _could_be_labels(at, header, free, rows)]
-    if doubtful:
-        raise InputError(
-            f"It is not clear whether the labels are in column {' or '.join(map(columns.title, doubtful))}. "
-            f"Head their column with 'label', or set the option labels to its name or number, or to {NO_LABELS}.",
+    texts = [at for at in free if all(_is_text(line.cell(at)) for line in rows)]
+    if not found and len(texts) > 1:
+        raise UnstatedError(
+            f"The columns {', '.join(map(columns.title, texts[:10]))} hold text, and only the labels may. Name their "
+            "column with the option labels, and leave out the others with the option ignore.",
             field="labels",
+            readings=[
+                Reading(
+                    f"the labels are in {columns.title(at)}",
+                    {"labels": columns.option(at), **_ignoring(columns, sorted({*texts} - {at}), options).options},
+                )
+                for at in texts[:10]
+            ],
         )
-    return None
+    if not found and texts and texts[0] in ends:
+        return texts
+    doubtful = found or [at for at in ends if _could_be_labels(at, header, free, rows)]
+    named = one_hot.named_as_labels(header, free, rows)
+    if named and set(doubtful) <= set(named):
+        return named
+    if doubtful:
+        # A last column of 0s and 1s is as likely to be the end of several.
+        group = named or one_hot.at_the_end(free, rows)
+        choices = ([group] if group else []) + [[at] for at in doubtful]
+        raise UnstatedError(
+            f"It is not clear whether the labels are in column {' or '.join(map(columns.title, doubtful))}"
+            + (f", or one-hot in the columns {', '.join(map(columns.title, group[:10]))}" if group else "")
+            + f". Head their column with 'label', or set the option labels to its name or number, or to {NO_LABELS}."
+            + " List one-hot columns with commas." * bool(group),
+            field="labels",
+            readings=[
+                *(
+                    Reading(f"the labels are in {_listed(columns, at)}", {"labels": _listed(columns, at)})
+                    for at in choices
+                ),
+                Reading("there are no labels", {"labels": NO_LABELS}),
+            ],
+        )
+    return []
+
+
+def _listed(columns: Columns, chosen: list[int]) -> str:
+    return ",".join(map(columns.option, chosen))
 
 
 def _could_be_labels(column: int, header: Line | None, free: list[int], rows: list[Line]) -> bool:
@@ -140,5 +259,5 @@ def _could_be_labels(column: int, header: Line | None, free: list[int], rows: li
         stem, other = (re.sub(r"\d+", "", header.cell(at)) for at in (column, neighbour))
         if stem and stem == other:  # pixel782, pixel783
             return False
-    values = [number_in(line.cell(column), "point") or number_in(line.cell(column), "comma") or 0.0 for line in rows]
+    values = [number_in_either(line.cell(column)) or 0.0 for line in rows]
     return all(value.is_integer() and value >= -1 for value in values)

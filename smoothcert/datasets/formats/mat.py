@@ -41,7 +41,12 @@ def read_mat(entry: Entry, limits: Limits) -> NamedArrays:
                 arrays.update(_matrix(body, order, entry.title, limits))
     except (struct.error, zlib.error) as error:
         raise damaged(entry.title, error) from error
-    return held(_from_svhn(as_images(arrays)))
+    return from_matlab(arrays)
+
+
+def from_matlab(variables: dict[str, NDArray[Any]]) -> NamedArrays:
+    """With the images of CIFAR's and SVHN's files brought to rows."""
+    return held(_from_svhn(as_images(variables)))
 
 
 def _element(data: memoryview, order: str) -> tuple[int, memoryview, memoryview]:

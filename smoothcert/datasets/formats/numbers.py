@@ -32,5 +32,11 @@ def number_in(cell: str, mark: Mark) -> float | None:
     return float(text.replace(",", "") if mark == "point" else text.replace(".", "").replace(",", "."))
 
 
+def number_in_either(cell: str) -> float | None:
+    """For a cell whose decimal mark is not yet known."""
+    value = number_in(cell, "point")
+    return number_in(cell, "comma") if value is None else value
+
+
 def is_number(cell: str) -> bool:
-    return number_in(cell, "point") is not None or number_in(cell, "comma") is not None
+    return number_in_either(cell) is not None

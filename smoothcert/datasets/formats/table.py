@@ -1,17 +1,21 @@
-"""A CSV table of features, with one input to a row."""
+"""A table of features, with one input to a row."""
 
 import contextlib
 import math
 import re
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from smoothcert.datasets.entry import Entry
 from smoothcert.datasets.formats.columns import Columns, find_columns
-from smoothcert.datasets.formats.numbers import Mark, is_number, number_in
+from smoothcert.datasets.formats.numbers import Mark, is_number, number_in, number_in_either
 from smoothcert.datasets.formats.sheet import Line, Sheet, is_missing, open_sheet
+from smoothcert.datasets.labels import Where
 from smoothcert.datasets.options import DataOptions
 from smoothcert.datasets.raw import RawSamples, in_memory
 from smoothcert.errors import InputError
@@ -20,6 +24,14 @@ from smoothcert.limits import Limits
 _LARGEST = float(np.finfo(np.float32).max)
 _PLAIN_CHARACTERS = re.compile(r"[-+0-9.,eE ]*")
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum|mean|average|avg", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Body:
+    values: NDArray[np.float32]
+    labels: list[NDArray[Any]]
+    """One array for each column of labels."""
+    line_numbers: Sequence[int]
 
 
 class _BadCellError(InputError):
@@ -39,22 +51,53 @@ class _Reading:
     """The first cell with a point or a comma in it."""
 
 
-def read_table(entry: Entry, options: DataOptions, limits: Limits) -> RawSamples:
-    sheet, notes = open_sheet(entry), list[str]()
-    columns = find_columns(sheet, options, notes)
+def read_csv(entry: Entry, options: DataOptions, limits: Limits) -> RawSamples:
+    sheet = open_sheet(entry)
+    columns = find_columns(sheet, options)
+    return table_samples("csv", sheet, columns, read_cells(sheet, columns, options, limits), options)
+
+
+def table_samples(format: str, sheet: Sheet, columns: Columns, body: Body, options: DataOptions) -> RawSamples:
+    def where(row: int) -> str:
+        return sheet.place(Line(body.line_numbers[row], []))
+
+    inputs = body.values
+    whole = options.shape is not None and np.abs(inputs).max() < 2**24 and (inputs == np.rint(inputs)).all()
+    labels = _from_one_hot(columns, body.labels, where) if columns.classes else next(iter(body.labels), None)
+    return RawSamples(
+        format,
+        in_memory(inputs.astype(np.int32) if whole else inputs),
+        labels,
+        notes=columns.notes,
+        where=where,
+        columns=columns.names,
+    )
+
+
+def _from_one_hot(columns: Columns, cells: Sequence[NDArray[Any]], where: Where) -> NDArray[Any]:
+    """The class of each row, as its column's heading names it."""
+    values = np.array([[number_in_either(str(cell)) for cell in column] for column in cells], np.float64).T
+    if (bad := ((values == 1).sum(axis=1) != 1) | ((values != 0).sum(axis=1) != 1)).any():
+        raise InputError(
+            f"In {where(int(bad.argmax()))}, the columns {', '.join(map(columns.title, columns.labels[:10]))} are not "
+            "one-hot (a single 1 among 0s). Give each input one class."
+        )
+    return np.array(columns.classes, object)[values.argmax(axis=1)]
+
+
+def read_cells(sheet: Sheet, columns: Columns, options: DataOptions, limits: Limits) -> Body:
+    """Cell by cell, as text. It names the first cell that is no number."""
     reading = (
         _read(sheet, columns, options.decimal, limits) if options.decimal else _read_either(sheet, columns, limits)
     )
-    inputs = np.frombuffer(reading.values, np.float32).reshape(-1, len(columns.features))
-    whole = options.shape is not None and np.abs(inputs).max() < 2**24 and (inputs == np.rint(inputs)).all()
-    return RawSamples(
-        "csv",
-        in_memory(inputs.astype(np.int32) if whole else inputs),
-        None if columns.label is None else np.array(reading.labels, object),
-        notes=tuple(notes),
-        where=lambda row: sheet.place(Line(reading.line_numbers[row], [])),
-        columns=columns.names,
-    )
+    values = np.frombuffer(reading.values, np.float32).reshape(-1, len(columns.features))
+    labels = np.array(reading.labels, object).reshape(len(values), -1).T
+    return Body(values, list(labels), reading.line_numbers)
+
+
+def is_summary(text: str) -> bool:
+    """Whether a cell is worded as the heading of a row of totals."""
+    return bool(_SUMMARY.fullmatch(text.strip()))
 
 
 def _read_either(sheet: Sheet, columns: Columns, limits: Limits) -> _Reading:
@@ -101,12 +144,9 @@ def _read(sheet: Sheet, columns: Columns, mark: Mark, limits: Limits) -> _Readin
             reading.first_marked = line, next(cell.strip() for cell in cells if "." in cell or "," in cell)
         reading.values.fromlist(values)
         reading.line_numbers.append(line.number)
-        if columns.label is not None:
-            reading.labels.append(line.cell(columns.label))
+        reading.labels += map(line.cell, columns.labels)
         limits.enforce("tensor_bytes", 4 * len(reading.values), "The table's size in bytes")
-    if not reading.line_numbers:
-        raise InputError(f"There are no rows in {sheet.title}, other than its header and repeats of it.")
-    if summary := [text for text in line.texts() if _SUMMARY.fullmatch(text) and reading.labels.count(text) < 2]:
+    if summary := [text for text in line.texts() if is_summary(text) and reading.labels.count(text) < 2]:
         raise InputError(
             f"In {sheet.place(line)}, {summary[0]!r} marks a summary of the table, not an input. Remove the line."
         )

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.layout import is_strip
 from smoothcert.errors import InputError, Reading, UnstatedError
+from smoothcert.models.feeding import takes
 from smoothcert.models.network import Network
-from smoothcert.models.shapes import canonical
+from smoothcert.models.shapes import Feed, canonical
 
 _LARGEST_SIGMA = 4.0
 _SLACK = 1e-3
@@ -21,7 +23,7 @@ _SURVEYED_INPUTS = 16
 
 def unit_images(dataset: Dataset, value_range: Sequence[float] | None, network: Network | None = None) -> bool:
     """Whether the inputs are images, perhaps flattened, for which the user has stated no range but [0, 1]."""
-    if value_range is not None:
+    if value_range is not None or dataset.info.format == "audio":
         return False
     if not _in_unit_range(dataset):
         return not dataset.info.units_stated and _are_pictures(dataset, network)
@@ -44,7 +46,7 @@ def check_units(
         slack = _SLACK * (most - least)
         if not least - slack <= low <= high <= most + slack:
             raise InputError(f"{found}, outside value_range, [{least:g}, {most:g}].", field="value_range")
-    if not dataset.info.units_stated:
+    if not dataset.info.units_stated and dataset.info.format != "audio":
         _require_plain_units(dataset, value_range, network, field)
     if sigma is not None and sigma > _LARGEST_SIGMA and unit_images(dataset, value_range, network):
         raise wrong_units(sigma)
@@ -71,6 +73,7 @@ def _require_plain_units(
     info = dataset.info
     low, high = (value * info.divided_by for value in dataset.value_range)
     found = f"The inputs run from {low:.5g} to {high:.5g}"
+    need_not_be_pixels = f"{found}, as integers of shape {info.given_shape or dataset.shape}, which need not be pixels."
     if info.divided_by != 1:
         if value_range is not None and value_range[1] > _DARK:
             doubt = f"are read in [0, 1], but value_range reaches {value_range[1]:g}"
@@ -82,8 +85,7 @@ def _require_plain_units(
                 )
             raise _unknown_units(f"Integer images {doubt}.", info.divided_by, field)
         if value_range is None and info.format != "images" and not _rightly_divided(dataset, network, high):
-            doubt = f"{found}, as integers of shape {info.given_shape or dataset.shape}, which need not be pixels."
-            raise _unknown_units(doubt, info.divided_by, field)
+            raise _unknown_units(need_not_be_pixels, info.divided_by, field)
     elif value_range is None and not _in_unit_range(dataset):
         if info.format == "images":
             raise InputError(
@@ -98,10 +100,15 @@ def _require_plain_units(
             if low >= 0 and _DARK < high <= white * (1 + _SLACK):
                 raise _unknown_units(f"{doubt} They look like pixels in 0–{white}.", white, field)
             advice = (
-                "If they are images, they look already normalised: give them in [0, 1], and the model its normalize."
+                "If they are images, they look already normalised: give them in [0, 1], and the model its normalize. "
+                "For a Dataset or a DataLoader, take Normalize out of the transform, and pass its constants as the "
+                "keywords mean and std."
             )
             raise _unknown_units(f"{doubt} {advice}", None, field)
-        if low >= 0 and _look_like_flat_pixels(dataset, network, high * 255 / white):
+        if len(dataset.shape) == 4:
+            if low >= 0 and _DARK < high <= 255 and "int" in (info.given_type or ""):
+                raise _unknown_units(need_not_be_pixels, 255, field)
+        elif low >= 0 and _look_like_flat_pixels(dataset, network, high * 255 / white):
             doubt = f"{found}, in rows of {math.prod(dataset.shape):,} values, which may be flattened images."
             raise _unknown_units(doubt, white, field)
 
@@ -151,6 +158,8 @@ def _are_pictures(dataset: Dataset, network: Network | None) -> bool:
         shape = canonical(network.feed.shape if network.feed else network.input_shape or shape)
     if len(shape) != 3 or is_strip(shape[1:]):
         return False
+    if _convolved_axes(network) in ({1}, {3}) and shape[0] not in (3, 4):
+        return False
     matrices = len(dataset.shape) == 1 or _given_as_matrices(dataset)
     return not matrices or shape[1] == shape[2] or _model_takes_images(network)
 
@@ -161,8 +170,26 @@ def _rightly_divided(dataset: Dataset, network: Network | None, greatest: float)
     if is_strip(tuple(sides)) or 0 < round(greatest) <= (_DARK if are_bytes else _HALF_LIGHT):
         return False
     if _given_as_matrices(dataset):
-        return _model_takes_images(network) or (are_bytes and sides[0] == sides[1])
-    return are_bytes or channels in _IMAGE_CHANNELS
+        return _model_takes_images(network) or (are_bytes and sides[0] == sides[1] and _sees_picture(dataset, network))
+    if channels in _IMAGE_CHANNELS:
+        return True
+    return are_bytes and _model_takes_images(network) and _convolved_axes(network) != {3}
+
+
+def _convolved_axes(network: Network | None) -> set[int]:
+    """Over how many axes the model's kernels slide, where its weights can be seen: 1 for series, 3 for volumes."""
+    if network is None:
+        return set()
+    tensors = chain(network.module.parameters(), network.module.buffers())
+    return {tensor.ndim - 2 for tensor in tensors if tensor.ndim > 2 and len(tensor) > 1 and tensor[0].numel() > 1}
+
+
+def _sees_picture(dataset: Dataset, network: Network | None) -> bool:
+    """Whether a model that gets matrices convolves them as pictures, or would take them with a channel or flat."""
+    if network is None or (axes := _convolved_axes(network)) == {1}:
+        return network is None
+    forms = (dataset.shape, (math.prod(dataset.shape),))
+    return 2 in axes or any(takes(network, dataset.shape, Feed(form)) for form in forms)
 
 
 def _look_like_flat_pixels(dataset: Dataset, network: Network | None, greatest: float) -> bool:
