@@ -80,11 +80,11 @@ def model(data, folder):
     from smoothcert.models.load import load_network
 
     (folder / "upload").write_bytes(data)
-    load_network(folder / "upload", limits=limits())
+    load_network(folder / "upload", limits=limits(), uploaded=True)
 
 
-def member_of(make_archive, suffix):
-    """A target that fuzzes one member of a model's zip, since a zip's checksums would stop nearly every change."""
+def member_of(make_archive, suffix, read=model, module=None):
+    """A target that fuzzes one member of a zip, since a zip's checksums would stop nearly every change."""
 
     @functools.cache
     def members():
@@ -92,11 +92,11 @@ def member_of(make_archive, suffix):
             return {name: archive.read(name) for name in archive.namelist()}
 
     def parse(data, folder):
-        model(
+        read(
             data_files.zipped({name: data if name.endswith(suffix) else old for name, old in members().items()}), folder
         )
 
-    return Target(parse, lambda: [data for name, data in members().items() if name.endswith(suffix)], MODELS)
+    return Target(parse, lambda: [data for name, data in members().items() if name.endswith(suffix)], module or MODELS)
 
 
 def checkpoint(**settings):
@@ -114,6 +114,65 @@ def exported():
 
     layers = [nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)]
     return export_module(nn.Sequential(*layers).eval(), torch.zeros(2, 1, 6, 6))
+
+
+def exported_spectrogram():
+    import torch
+
+    class Spectrogram(torch.nn.Module):
+        def forward(self, x):
+            z = torch.stft(x, 8, window=torch.hann_window(8), return_complex=True)
+            return (z.conj() * 1j).real.sum(2)
+
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Spectrogram(), (torch.zeros(2, 16),)), file)
+    return file.getvalue()
+
+
+def table():
+    import pandas as pd
+
+    return pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"]), np.arange(30) % 3
+
+
+def sklearn_graphs():
+    from skl2onnx import to_onnx
+    from sklearn import linear_model, pipeline, preprocessing, svm, tree
+
+    frame, y = table()
+    graphs = []
+    for last in (linear_model.LogisticRegression(), svm.SVC(), tree.DecisionTreeClassifier(max_depth=2)):
+        fitted = pipeline.make_pipeline(preprocessing.StandardScaler(), last).fit(frame, y.astype(str))
+        graphs += [to_onnx(fitted, example) for example in (frame[:1].astype("float32"), frame[:1].to_numpy())]
+    return [graph.SerializeToString() for graph in graphs]
+
+
+def onnx_with_data():
+    import onnx
+
+    from tests.models.test_onnx import floats, model_of, node
+
+    graph = model_of([node("MatMul", "xw", "y")], w=floats(3, 2))
+    weight = graph.graph.initializer[0]
+    data = weight.raw_data
+    onnx.external_data_helper.set_external_data(weight, "data", 0, len(data))
+    weight.ClearField("raw_data")
+    return data_files.zipped({"model.onnx": graph.SerializeToString(), "data": data})
+
+
+def boosters():
+    from xgboost import XGBClassifier
+
+    frame, y = table()
+    fitted = (
+        XGBClassifier(n_estimators=1, max_depth=2, booster=booster).fit(frame, y % classes)
+        for booster, classes in (("gbtree", 3), ("dart", 2))
+    )
+    return [bytes(each.get_booster().save_raw("json")) for each in fitted]
+
+
+def workbook():
+    return data_files.xlsx([["a", "b", "label"], [1.5, "2,5", "cat"], [3, True, "dog"]])
 
 
 def formats(*names, x=TINY):
@@ -156,6 +215,7 @@ LOGS = [
     b"0 3 3 1.5 1 15\n1 2 0 2 0 15\n",
 ]
 MODELS = "smoothcert.models.load"
+ONNX = "smoothcert.models.onnx.reader"
 
 TARGETS = {
     "table": Target(dataset, lambda: TABLES),
@@ -174,10 +234,23 @@ TARGETS = {
         dataset, lambda: [data_files.mat(X=TINY / 2, y=Y), data_files.mat(True, X=TINY), data_files.svhn(X[:1], Y[:1])]
     ),
     "tensors": Target(dataset, formats("safetensors", "pt", "pt legacy tuple", "pt pairs")),
+    "parquet": Target(
+        dataset, lambda: [data_files.parquet(a=[0.5, 2.0], label=["cat", "dog"]), data_files.hub_images(TINY, Y)]
+    ),
+    "hdf5": Target(dataset, lambda: [data_files.hdf5(x=TINY, y=Y), data_files.mat73(X=TINY / 2, y=Y[:, None])]),
+    "xlsx": Target(dataset, lambda: [workbook()]),
+    "xlsx-sheet": member_of(workbook, "sheet1.xml", dataset, Target.module),
+    "wav": Target(
+        dataset, lambda: [data_files.wav(np.linspace(-1, 1, 16)), data_files.wav(np.zeros((8, 2)), subtype="FLOAT")]
+    ),
     "image": Target(dataset, pictures),
     "log": Target(log, lambda: LOGS, "smoothcert.results.logs"),
     "checkpoint": Target(model, lambda: [checkpoint(), checkpoint(_use_new_zipfile_serialization=False)], MODELS),
     "checkpoint-pickle": member_of(checkpoint, "data.pkl"),
     "pt2": Target(model, lambda: [exported()], MODELS),
     "pt2-graph": member_of(exported, "models/model.json"),
+    "pt2-spectrogram": member_of(exported_spectrogram, "models/model.json"),
+    "onnx-sklearn": Target(model, sklearn_graphs, ONNX),
+    "onnx-with-data": member_of(onnx_with_data, ".onnx", module=ONNX),
+    "xgboost": Target(model, boosters, "smoothcert.models.xgboost.reader"),
 }
