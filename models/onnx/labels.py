@@ -90,7 +90,8 @@ def scoring(model: onnx.ModelProto, scores: str) -> onnx.ModelProto:
 
 def _maker(graph: onnx.GraphProto, name: str) -> NodeProto | None:
     """The node that computes a tensor's values, behind those that only pass them on."""
-    for node in reversed(graph.node):
+    nodes: list[NodeProto] = list(graph.node)
+    for node in reversed(nodes):
         if name in node.output:
             if node.op_type not in _PASSING_ON:
                 return node

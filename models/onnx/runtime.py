@@ -21,8 +21,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when the library loads.
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-_ERRORS = tuple(kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception))
-"""onnxruntime's exceptions, which share no base of their own."""
+_ERRORS: tuple[type[Exception], ...] = (
+    RuntimeError,
+    *(kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+)
+"""onnxruntime's exceptions, which share no base of their own, and the one that a C++ exception becomes."""
 
 _OUT_OF_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory|out of memory")
 _DEVICE_FAULT = re.compile("(CUDA|CUDNN|CUBLAS) failure")
@@ -41,7 +44,7 @@ def _blaming_the_graph() -> Iterator[None]:
     """Around a call into onnxruntime, and nothing else. Lack of memory and a device's faults are not the graph's."""
     try:
         yield
-    except (*_ERRORS, RuntimeError) as error:
+    except _ERRORS as error:
         if _OUT_OF_MEMORY.search(str(error)):
             raise MemoryError(first_line(error)) from error
         if _DEVICE_FAULT.search(str(error)):

@@ -37,7 +37,7 @@ class BoosterModule(nn.Module):
     def __init__(self, booster: xgboost.Booster, rounds: int, *, margins: bool) -> None:
         """It runs the first `rounds`, or all of them for 0."""
         super().__init__()
-        booster.set_param("nthread", 1)
+        booster.set_param({"nthread": 1})
         self._booster, self._rounds = booster, rounds
         self._kind = "margin" if margins else "value"
 
