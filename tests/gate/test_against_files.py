@@ -157,7 +157,7 @@ def failed(files):
 
 
 def with_test(job, **changes):
-    (test,) = job.result.schedule.tests
+    test = job.result.schedule.tests[0]
     return regated(job, schedule=replace(job.result.schedule, tests=(replace(test, **changes),)))
 
 
@@ -174,7 +174,7 @@ def test_a_gates_rows_must_be_endings_that_its_test_can_reach(failed):
 
 def test_a_schedule_that_is_not_todays_is_pointed_out(failed):
     other = regated(failed, schedule=replace(failed.result.schedule, stakes=(0.5,)))
-    assert ["fixed before the draws" in " ".join(verify(one).not_checked) for one in (failed, other)] == [False, True]
+    assert ["chosen before the draws" in " ".join(verify(one).not_checked) for one in (failed, other)] == [False, True]
 
 
 def test_a_replay_follows_a_gates_test_look_by_look(failed, files, tmp_path):

@@ -101,9 +101,9 @@ def test_other_noise_and_norms(noise, norm, radius):
 
 
 def test_the_denoiser_is_part_of_what_is_gated():
-    swapping = toys.linear([[-1, 0], [0, 1]])
+    shifting = toys.linear(np.eye(2), [2.0, 0.0])
     outcome = smoothcert.gate(
-        halves.model(), *halves.by_class(), denoiser=swapping, min_accuracy=0.5, **halves.SETTINGS
+        halves.model(), *halves.by_class(), denoiser=shifting, min_accuracy=0.6, **halves.SETTINGS
     )
     assert outcome.result.verdict == "fail"
 

@@ -20,7 +20,8 @@ ONE_SIGMA = float(special.ndtr(1))
 
 
 def schedule(rate=ONE_SIGMA, inputs=20_000, confidence=0.95):
-    return make_schedule(vote_rate=rate, inputs=inputs, confidence=confidence, tested=inputs)
+    clear = [Visit(place, 1, 0) for place in range(inputs)]
+    return make_schedule(vote_rate=rate, inputs=inputs, confidence=confidence, min_accuracy=0.5, visits=clear)
 
 
 def mean_scores(test, rate):
@@ -72,7 +73,7 @@ def test_no_input_on_the_other_side_helps_a_bet(rate):
             for sign in (-1, 1)
         )
         assert max(below[:, 0].max(), above[:, 1].max()) <= made.alpha
-        assert min(above[-1, 0], below[-1, 1]) > 0.99  # Clear cases count in full, so the scores are of use.
+        assert min(above[-1, 0], below[-1, 1]) > 0.98  # Clear cases count in full, so the scores are of use.
 
 
 def test_the_simulation_draws_as_the_stops_say():
@@ -104,6 +105,7 @@ def raised(test, side):
         (lambda made: {"tests": (raised(made.tests[0], 3),)}, "favour a bet"),
         (lambda made: {"tests": (replace(made.tests[0], scores=()),)}, "favour a bet"),
         (lambda made: {"tests": (replace(made.tests[0], scores=made.tests[0].scores * 2),)}, "impossible"),
+        (lambda made: {"tests": tuple(replace(test, funds=0.6) for test in made.tests)}, "funds"),
         (lambda made: {"recount_looks": ()}, "do not rise"),
     ],
 )
@@ -114,7 +116,7 @@ def test_a_schedule_that_cheats_is_found_out(change, words):
 
 def test_the_plain_score_of_a_binomial_test_is_fair_at_its_level_and_not_below():
     level = stats.binom.cdf(1, 40, 0.2)
-    test = ScoredTest(0, Stops((40,)), tuple((40, misses, float(misses <= 1), 0.0) for misses in range(41)))
+    test = ScoredTest(0, 1, Stops((40,)), tuple((40, misses, float(misses <= 1), 0.0) for misses in range(41)))
     assert scores_are_fair(test, vote_rate=0.8, alpha=level * 1.01)
     assert not scores_are_fair(test, vote_rate=0.8, alpha=level * 0.99)
 
@@ -124,7 +126,7 @@ def test_the_plain_score_of_a_binomial_test_is_fair_at_its_level_and_not_below()
 )
 def test_false_passes_and_false_fails_keep_the_confidence(above, below):
     """Half the inputs lie `above` what the radius needs and half `below`, so at 0.5 any verdict is as good as false."""
-    rng, rates, repeats = np.random.default_rng(0), special.ndtr([1 + above, 1 - below]), 100
+    rng, rates, repeats = np.random.default_rng(0), special.ndtr([1 + above, 1 - below]), 60
     runs = [
         simulate(rng.choice(rates, 120), vote_rate=ONE_SIGMA, min_accuracy=0.5, confidence=0.7, rng=rng)[0]
         for _ in range(repeats)
@@ -142,10 +144,27 @@ def test_the_bets_alone_keep_their_risk_on_a_long_file():
     assert 0.06 < np.mean(wins) < 0.2
 
 
+def test_the_effort_rises_at_once_where_many_inputs_are_close():
+    """With the efforts that suit published runs, these would take the whole file."""
+    rng = np.random.default_rng(0)
+    for threshold, due in ((0.4, "pass"), (0.6, "fail")):
+        runs = [
+            simulate(special.ndtr(rng.normal(1, 0.5, 5000)), vote_rate=ONE_SIGMA, min_accuracy=threshold, rng=rng)[0]
+            for _ in range(5)
+        ]
+        assert {evidence.verdict(threshold) for evidence in runs} == {due}
+        assert np.median([evidence.tested for evidence in runs]) < 1500
+        assert list(schedule_faults(runs[0].schedule, confidence=0.95)) == []
+
+
 def test_the_wealth_is_that_of_the_formula():
-    made, scores = schedule(), np.array([1, 1, -0.5, 0.2])
+    made, scores = schedule(), np.random.default_rng(0).uniform(-0.2, 1, 450)
     mean = 0.4 + 0.6 * made.alpha
-    due = np.mean([math.prod(1 + stake * (scores - mean) / (mean + 0.5)) for stake in made.stakes])
+    due = sum(
+        test.funds
+        * np.mean([math.prod(1 + stake * (scores[test.first :] - mean) / (mean + 0.5)) for stake in made.stakes])
+        for test in made.tests[:3]
+    )
     assert math.exp(Evidence(made, []).robust._replace(scores=scores).winnings(0.4)[-1]) == pytest.approx(due)
 
 

@@ -131,7 +131,7 @@ def test_std_is_measured_recorded_and_served_again():
 def test_a_gate_bounds_the_scaled_share_and_says_so():
     data = table(3000)
     truth = np.mean(distances(data[0]) > 0.5)
-    settings = {"sigma": 1.0, "radius": 0.5, "feature_scale": SCALES, "seed": 0}
+    settings = {"sigma": 0.25, "radius": 0.5, "feature_scale": SCALES, "seed": 0}
     passed, failed = (smoothcert.gate(model(), *data, min_accuracy=truth + gap, **settings) for gap in (-0.1, 0.1))
     assert (passed.result.verdict, failed.result.verdict) == ("pass", "fail")
     assert "scaled l2 radius" in passed.result.reason

@@ -28,12 +28,14 @@ SETTINGS = {"sigma": 0.3, "noise": "laplace", "norm": "l1", "n": 200}
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """The denoiser swaps the classes, so that leaving it out shows."""
+    """The denoiser moves both inputs into class 0, so that leaving it out shows."""
     folder = tmp_path_factory.mktemp("serving")
     save_file(halves.model().state_dict(), folder / "model.safetensors")
-    torch.export.save(torch.export.export(toys.linear([[-1, 0], [0, 1]]), (torch.zeros(2, 2),)), folder / "swap.pt2")
-    np.savez(folder / "data.npz", x=np.array(X, np.float32), y=[0, 1])
-    return folder / "model.safetensors", folder / "data.npz", folder / "swap.pt2"
+    torch.export.save(
+        torch.export.export(toys.linear(np.eye(2), [-2.0, 0]), (torch.zeros(2, 2),)), folder / "shift.pt2"
+    )
+    np.savez(folder / "data.npz", x=np.array(X, np.float32), y=[0, 0])
+    return folder / "model.safetensors", folder / "data.npz", folder / "shift.pt2"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def certified(files):
 
 
 def assert_served(outcome, certified):
-    assert [row.prediction for row in outcome.rows] == [0, 1]
+    assert [row.prediction for row in outcome.rows] == [0, 0]
     request = outcome.result.provenance.request
     assert (request["sigma"], request["noise"], outcome.result.engine.precision) == (0.3, "laplace", "bfloat16")
     assert outcome.result.function.sha256 == certified.result.function.sha256

@@ -10,8 +10,9 @@ def simulate(rates, *, vote_rate, min_accuracy, rng, confidence=0.95, budget=10*
     """The evidence with which the gate ends, and why it ends. `rates` are already in random order."""
     visits = []
     while True:
-        tested = min(len(visits), len(rates))
-        schedule = make_schedule(vote_rate=vote_rate, inputs=len(rates), confidence=confidence, tested=tested)
+        schedule = make_schedule(
+            vote_rate=vote_rate, inputs=len(rates), confidence=confidence, min_accuracy=min_accuracy, visits=visits
+        )
         evidence = Evidence(schedule, visits)
         if not isinstance(coming := next_round(evidence, min_accuracy=min_accuracy, budget=budget), Round):
             return evidence, coming

@@ -7,6 +7,7 @@ from smoothcert.jobs.gate.schema import GateRequest, GateRow
 from smoothcert.results.wording import DOWN, UP, counted, given, percent, sure
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.theory.gate import Decision
+from smoothcert.theory.sequential.design import make_schedule
 from smoothcert.theory.sequential.evidence import Evidence, Visit
 from smoothcert.theory.sequential.schedule import Ending, GateSchedule
 
@@ -18,8 +19,17 @@ _WAYS_OUT = {
 
 
 def evidence_of(schedule: GateSchedule, rows: Sequence[GateRow]) -> Evidence:
-    places = {row.index: place for place, row in enumerate(rows[: schedule.inputs])}
-    return Evidence(schedule, [Visit(places[row.index], row.draws, row.votes) for row in rows])
+    return Evidence(schedule, _visits(rows, schedule.inputs))
+
+
+def todays_schedule(request: GateRequest, rows: Sequence[GateRow], *, vote_rate: float, inputs: int) -> GateSchedule:
+    terms = {"confidence": request.confidence, "min_accuracy": request.min_accuracy}
+    return make_schedule(vote_rate=vote_rate, inputs=inputs, visits=_visits(rows, inputs), **terms)
+
+
+def _visits(rows: Sequence[GateRow], inputs: int) -> list[Visit]:
+    places = {row.index: place for place, row in enumerate(rows[:inputs])}
+    return [Visit(places[row.index], row.draws, row.votes) for row in rows]
 
 
 def gate_figures(request: GateRequest, evidence: Evidence, preflight: Preflight) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from smoothcert.engine.sampler import Gating, Tally
 from smoothcert.errors import InputError
 from smoothcert.jobs.context import Context
 from smoothcert.jobs.functions import function_of
-from smoothcert.jobs.gate.figures import evidence_of, gate_figures, reason_for
+from smoothcert.jobs.gate.figures import evidence_of, gate_figures, reason_for, todays_schedule
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.jobs.preflight.fair_sample import with_sample_check
 from smoothcert.jobs.preflight.trial import run_preflight
@@ -19,7 +19,7 @@ from smoothcert.schemas.base import Record
 from smoothcert.schemas.gate import has_hash
 from smoothcert.schemas.preflight import Engine, Preflight
 from smoothcert.theory.gate import Decision
-from smoothcert.theory.sequential.design import MOST_INPUTS, Round, inputs_expected, make_schedule, next_round
+from smoothcert.theory.sequential.design import MOST_INPUTS, Round, inputs_expected, next_round
 from smoothcert.theory.sequential.evidence import Evidence
 from smoothcert.theory.sequential.schedule import Stops
 
@@ -114,8 +114,7 @@ def run(request: GateRequest, plan: GatePlan, task: int, state: Any, context: Co
 
 def summarise(request: GateRequest, plan: GatePlan, rows: Sequence[GateRow], context: Context) -> GateResult | GatePlan:
     inputs = min(request.select.size(plan.dataset_inputs), MOST_INPUTS)
-    tested = min(len(rows), inputs)
-    schedule = make_schedule(vote_rate=plan.vote_rate, inputs=inputs, confidence=request.confidence, tested=tested)
+    schedule = todays_schedule(request, rows, vote_rate=plan.vote_rate, inputs=inputs)
     evidence = evidence_of(schedule, rows)
     budget = request.max_draws or context.limits.job_draws
     if isinstance(ended := next_round(evidence, min_accuracy=request.min_accuracy, budget=budget), Round):
@@ -124,7 +123,7 @@ def summarise(request: GateRequest, plan: GatePlan, rows: Sequence[GateRow], con
     decision = Decision(figures["verdict"], figures["lower_bound"], figures["upper_bound"])
     return GateResult(
         **figures,
-        reason=reason_for(request, decision, min_accuracy=request.min_accuracy, inputs=tested, ended=ended),
+        reason=reason_for(request, decision, min_accuracy=request.min_accuracy, inputs=evidence.tested, ended=ended),
         ended=ended,
         schedule=schedule,
         preflight=plan.preflight,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from smoothcert.jobs.gate.figures import evidence_of, gate_figures
+from smoothcert.jobs.gate.figures import evidence_of, gate_figures, todays_schedule
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify.findings import (
@@ -36,11 +36,12 @@ def check_gate(job: SavedJob, checks: Checks) -> None:
         problems += differences(vars(result), due, "the rows and the request give")
         if (result.ended == "settled") == (due["verdict"] == "inconclusive"):
             problems.append(f"ended is {result.ended!r}, but the verdict is {due['verdict']!r}.")
-        if result.schedule.vote_rate > HIGHEST_VOTE_RATE or not is_usual(
-            result.schedule, confidence=request.confidence
+        rate, inputs = result.schedule.vote_rate, result.schedule.inputs
+        if rate > HIGHEST_VOTE_RATE or not is_usual(
+            result.schedule, todays_schedule(request, rows, vote_rate=rate, inputs=inputs)
         ):
             checks.not_checked.append(
-                "That the schedule was fixed before the draws. This version would choose another."
+                "That the schedule was chosen before the draws. This version would choose another."
             )
     checks.problems += problems
     checks.checked += [

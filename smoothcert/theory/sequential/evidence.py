@@ -11,7 +11,7 @@ from scipy import special
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.gate import Decision
 from smoothcert.theory.noise.protocol import Floats
-from smoothcert.theory.sequential.schedule import OTHER_SCORES, GateSchedule
+from smoothcert.theory.sequential.schedule import OTHER_SCORES, GateSchedule, ScoredTest
 from smoothcert.vocabulary import GateVerdict
 
 _HALVINGS = 30
@@ -24,6 +24,12 @@ class Visit(NamedTuple):
     """In the random order."""
     draws: int
     votes: int
+
+
+def scores_of(test: ScoredTest, visits: Sequence[Visit]) -> Floats:
+    """Two rows: for a pass, and for a fail."""
+    listed = {score[:2]: score[2:] for score in test.scores}
+    return np.array([listed.get((draws, draws - votes), OTHER_SCORES) for _, draws, votes in visits]).reshape(-1, 2).T
 
 
 class Side(NamedTuple):
@@ -48,7 +54,12 @@ class Side(NamedTuple):
         least, stakes = self.schedule.least_score, np.array(self.schedule.stakes)
         returns = (self.scores - least) / (self._mean(share) - least) - 1
         logs = np.log1p(stakes[:, None] * returns).cumsum(axis=1)
-        return np.asarray(np.logaddexp.reduce(logs, axis=0) - math.log(len(stakes)))
+        wealth, funds = np.empty_like(logs), np.full((len(stakes), 1), -np.inf)
+        for test in (test for test in self.schedule.tests if test.first < len(self.scores)):
+            missed = logs[:, test.first - 1, None] if test.first else 0  # The growth before these funds joined.
+            funds = np.logaddexp(funds, math.log(test.funds) - missed)
+            wealth[:, test.first :] = logs[:, test.first :] + funds
+        return np.asarray(np.logaddexp.reduce(wealth, axis=0) - math.log(len(stakes)))
 
     def proofs_exceed(self, share: float, further: int = 0) -> bool:
         """Whether the recount rules out "at most `share`", or would with `further` proofs."""
@@ -79,12 +90,11 @@ class Evidence:
         np.maximum.at(self.draws, places, draws)
         np.maximum.at(self.votes, places, votes)
 
-        ends = list(zip(draws[: self.tested].tolist(), (draws - votes)[: self.tested].tolist(), strict=True))
-        found: list[tuple[float, ...]] = []
-        for test, stop in zip(schedule.tests, [*(test.first for test in schedule.tests[1:]), None], strict=True):
-            listed = {score[:2]: score[2:] for score in test.scores}
-            found += [listed.get(end, OTHER_SCORES) for end in ends[test.first : stop]]
-        scores = np.array(found).reshape(-1, 2).T
+        stops = [*(test.first for test in schedule.tests[1:]), self.tested]
+        tested = visits[: self.tested]
+        scores = np.hstack(
+            [scores_of(test, tested[test.first : stop]) for test, stop in zip(schedule.tests, stops, strict=True)]
+        )
 
         # Each look is at a number of draws that was fixed beforehand, and the looks share alpha equally.
         looked = np.isin(draws, schedule.recount_looks)

@@ -40,6 +40,8 @@ class ScoredTest:
 
     first: int
     """The place, in the random order, of the first input that gets this test."""
+    funds: float
+    """The share of the wealth that first joins the bet there, and so loses nothing to earlier, cruder tests."""
     stops: Stops
     scores: tuple[tuple[int, int, float, float], ...]
     """For a stop: its draws, its misses, its score for a pass, and its score for a fail."""
@@ -47,7 +49,7 @@ class ScoredTest:
 
 @dataclass(frozen=True)
 class GateSchedule:
-    """It is fixed before the first draw."""
+    """Which test an input gets follows from the inputs before it. All else is fixed before the first draw."""
 
     vote_rate: float
     """An input is robust if its label's rate is above this. It includes the allowance for floating point."""

@@ -91,6 +91,9 @@ def schedule_faults(schedule: GateSchedule, *, confidence: float) -> Iterator[st
         return
     if not 0 < len(schedule.stakes) <= _MOST_LOOKS or not all(0 <= stake < 1 for stake in schedule.stakes):
         yield "its stakes are not shares of a bettor's wealth"
+    funds = [test.funds for test in schedule.tests]
+    if not (min(funds, default=0) > 0 and sum(funds) <= 1 + _ROUNDING):
+        yield "its funds are not shares of a wealth of 1"
     if not _rise(schedule.recount_looks):
         yield "the looks of its recount do not rise"
     firsts = [test.first + 1 for test in schedule.tests]
