@@ -40,22 +40,24 @@ def command(
 
     RESULT is a saved result, or a job's id on the service. FILES are any of the files and folders that it read. Each
     is checked by its hash, and the dataset by its labels and its number of inputs too. Exits with 3 if anything is
-    wrong.
+    wrong. With --model-class or --trust, give the model's file first.
     """
+    from smoothcert.cli.reconverting import as_the_job_read
     from smoothcert.results.verify import checks_of
 
-    if not replay and (device or any(own_class.values())):
-        raise click.UsageError("Only --replay runs the model, so only it takes a device, a class or --trust.")
+    if device and not replay:
+        raise click.UsageError("Only --replay runs the model, so only it takes a device.")
     job = load_job(result, service)
-    checks = checks_of(job, files)
-    if replay and not checks.problems:
-        from smoothcert.api.replaying import replay as draw_again
+    with as_the_job_read(job, files, own_class) as (read, code):
+        checks = checks_of(job, read)
+        if replay and not checks.problems:
+            from smoothcert.api.replaying import replay as draw_again
 
-        models = [field for field in checks.files if field.partition(".")[0] in ("model", "models")]
-        given = checks.files | {field: with_class(checks.files[field], own_class)[0] for field in models}
-        draw_again(job, given, replay, checks, device=device)
-    elif not replay:
-        checks.not_checked.append("That the counts came from the model. --replay K draws some again.")
+            models = [field for field in checks.files if field.partition(".")[0] in ("model", "models")]
+            given = checks.files | {field: with_class(checks.files[field], code)[0] for field in models}
+            draw_again(job, given, replay, checks, device=device)
+        elif not replay:
+            checks.not_checked.append("That the counts came from the model. --replay K draws some again.")
     show(verification := checks.verification(), as_json)
     if not verification.verified:
         raise click.exceptions.Exit(EXIT_NOT_VERIFIED)
