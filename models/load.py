@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from smoothcert.errors import InputError
+from smoothcert.errors import InputError, needing_extra
 from smoothcert.limits import Limits
 from smoothcert.models import normalization, probing, save
 from smoothcert.models.architectures.catalog import Blueprint
@@ -24,7 +24,7 @@ from smoothcert.models.huggingface.repository import unpack
 from smoothcert.models.network import Network, Normalization
 from smoothcert.models.options import LoadOptions
 from smoothcert.models.pt2.reader import read_pt2
-from smoothcert.models.refusals import needing_extra, reading
+from smoothcert.models.refusals import reading
 from smoothcert.models.shapes import Shape
 from smoothcert.models.weights import require_finite
 
@@ -115,7 +115,7 @@ def _read(path: Path, options: LoadOptions, limits: Limits, *, uploaded: bool) -
         case "xgboost":
             with needing_extra("An XGBoost model", "xgboost"):
                 from smoothcert.models.xgboost.reader import read_xgboost
-            return read_xgboost(path, limits)
+            return read_xgboost(path, limits, uploaded=uploaded)
         case "huggingface":
             with tempfile.TemporaryDirectory(prefix="smoothcert-model-") as folder:
                 with reading("model's zip archive"), open_zip(path, limits) as archive:

@@ -80,7 +80,7 @@ def joined_module(network: Network, stated: Conditioning) -> Network:
     labels: list[Shape] = [(), (1,)] if tables else [()]
     labels += [(classes,), (classes, 1, 1)] if stated.conditions and classes > 1 else []
     sizes = [torch.Size(network.input_shape).numel()] if network.input_shape else _latent_sizes(module, stated)
-    latents = [shape for size in sizes for shape in ((size,), (size, 1, 1))]
+    latents: list[Shape] = [shape for size in sizes for shape in ((size,), (size, 1, 1))]
     latents = list(dict.fromkeys([network.input_shape, *latents])) if network.input_shape else latents
     class_first = class_position(names[:2]) == 0
     forms = [JoinedInputs(module, *form, classes, class_first=class_first).eval() for form in product(latents, labels)]

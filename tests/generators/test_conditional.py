@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from scipy import optimize, stats
 from torch import nn
 from torch.nn import functional as F
 
 import smoothcert
+from smoothcert.cli.main import main
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.jobs.generator_bound.report import report
@@ -17,6 +19,7 @@ from smoothcert.models.identity import function_hash
 from smoothcert.models.load import LoadOptions, from_module, load_network
 from smoothcert.report.sources import JobSource
 from smoothcert.results.function import function_facts
+from smoothcert.results.saved import SavedJob
 from smoothcert.theory.generator import latent_quantile
 from tests.support.toys import distances, linear, run
 
@@ -154,6 +157,16 @@ def test_a_checkpoint_and_its_class_go_through_the_service(service, tmp_path):
         done = client.run("modulus", generator=tmp_path / "g.pth", latent_radii=[1], samples=2, steps=10, **options)
     assert done.result.curve[0].mean == pytest.approx(2, rel=1e-4)
     assert "takes 3; class drawn from 4" in function_facts(done.result.functions)["generator"]
+
+
+@pytest.mark.parametrize(("condition", "recorded"), [("random", "random"), ("2", 2)])
+def test_the_command_line_takes_a_class_or_random(tmp_path, condition, recorded):
+    save_graph(OneHot, tmp_path / "g.pt2")
+    torch.save(HALVES.state_dict(), tmp_path / "halves.pth")
+    words = ["generator-bound", tmp_path / "g.pt2", "--model", tmp_path / "halves.pth", "--condition", condition]
+    done = CliRunner().invoke(main, [*map(str, words), "--dry-run", "--save", str(tmp_path / "result")])
+    assert done.exit_code == 0, done.output
+    assert SavedJob.read(tmp_path / "result").result.functions[0].stages[0].condition == recorded
 
 
 def test_a_modules_questions_have_answers_that_work():

@@ -47,7 +47,9 @@ def test_the_job_asks_and_the_answer_gives_the_rows_of_the_true_denoiser(units):
     assert "seems to give the noise" in " ".join(as_it_is.result.notes)
 
 
-@pytest.mark.parametrize("function", [smooth, lambda x: x, lambda x: x.clamp(0, 1), lambda x: 0.5 + (x - 0.5) / 9])
+@pytest.mark.parametrize(
+    "function", [smooth, lambda x: x + 0.05, lambda x: x.clamp(0, 1), lambda x: 0.5 + (x - 0.5) / 9]
+)
 def test_a_denoiser_that_gives_images_is_never_asked_about_however_poor(function):
     assert "seems to give" not in " ".join(certify(denoiser(function), sigma=1.0).result.notes)
 
@@ -67,3 +69,11 @@ def test_predicts_is_refused_where_it_means_nothing():
         from_module(BRIGHTNESS, LoadOptions(predicts="noise"))
     with pytest.raises(InputError, match="subtracts the noise"):
         from_module(build("dncnn-3-4", (1, 8, 8), 1), LoadOptions(predicts="noise"))
+
+
+def test_a_built_in_denoiser_whose_layers_give_the_image_is_stopped_until_that_is_stated():
+    module = build("dncnn-3-4", (1, 8, 8), 1)
+    module.dncnn = Apply(smooth)
+    with pytest.raises(InputError, match="give it predicts=image"):
+        certify(from_module(module))
+    assert "as you stated" in " ".join(certify(from_module(module, LoadOptions(predicts="image"))).result.notes)

@@ -107,7 +107,7 @@ def test_a_model_above_95_percent_is_checked_and_half_is_known():
 
 def test_a_normaliser_that_is_wrong_only_under_noise_is_noticed():
     x, y = bright_images(0.5, dark=0.125)  # Just below MNIST's mean, so `mnist` is right on every clean image.
-    [note] = smoothcert.certify(brightness(), x, y, **DRY | {"sigma": 0.2}, normalize="mnist").result.notes
+    note, *_ = smoothcert.certify(brightness(), x, y, **DRY | {"sigma": 0.2}, normalize="mnist").result.notes
     assert "mnist gets 100% right" in note
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import smoothcert
 from smoothcert.errors import InputError
 from smoothcert.models.load import LoadOptions, from_module
 from tests.support.model_zoo import inputs
@@ -65,3 +66,9 @@ def test_a_generator_may_give_its_style_beside_its_image():
     module = Net(lambda image, style: (image, style))
     network = from_module(module, LoadOptions(role="generator", normalize="none"))
     torch.testing.assert_close(network.function((4,))(X), module(X)[0])
+
+
+def test_the_advised_function_works():
+    module = Net(lambda logits, features: (features, logits))
+    done = smoothcert.certify(lambda x: module(x)[1], 9 * X, sigma=0.01, n=50, seed=0)
+    assert [row.prediction for row in done.rows] == module(9 * X)[1].argmax(1).tolist()

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
+import smoothcert
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.limits import Limits
 from smoothcert.models.architectures.catalog import build
@@ -184,3 +185,14 @@ def test_a_function_without_the_newer_options_keeps_its_hash():
     assert function_hash("file", network) == "b71c26d36aa05327012eb12769031e35a600ea1c8515fe0f34179f26ca341556"
     assert function_hash("file", replace(network, predicts="image")) == function_hash("file", network)
     assert function_hash("file", replace(network, predicts="noise")) != function_hash("file", network)
+
+
+def test_a_service_asks_for_the_weights_and_records_them(service, tmp_path):
+    torch.save({"model": PLAIN, "model_ema": EMA}, tmp_path / "file")
+    job = {"sigma": 0.01, "n": 20, "n0": 10, "seed": 0, "architecture": "cifar_resnet8", "normalize": "none"}
+    with smoothcert.Client(service.url) as client:
+        with pytest.raises(smoothcert.SmoothcertError, match="weights=model"):
+            client.certify(tmp_path / "file", inputs(SHAPE), **job)
+        done = client.certify(tmp_path / "file", inputs(SHAPE), weights="model_ema", **job)
+        assert [row.prediction for row in done.rows] == AVERAGE(inputs(SHAPE)).argmax(1).tolist()
+    assert done.result.functions[0].stages[0].weights == "model_ema"

@@ -91,7 +91,7 @@ def _limits(result: GeneratorBoundResult, attack: AttackResult | None) -> list[B
 
 
 def _fooled(result: GeneratorBoundResult) -> list[Figure]:
-    upper = np.array([each.class_upper_bounds for each in result.by_condition or [result]])
+    upper = np.array([each.class_upper_bounds for each in result.by_condition or ()] or [result.class_upper_bounds])
     if upper.max(1).min() >= 1:
         return []
     radii = np.linspace(0, 3, 61)

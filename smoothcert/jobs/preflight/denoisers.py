@@ -10,6 +10,7 @@ from smoothcert.models.network import Network
 from smoothcert.vocabulary import DenoiserOutput
 
 _MOST_INPUTS = 16
+_FAR_AHEAD = 3
 _KEEPS_THE_INPUT = 0.9
 """An output that follows the clean input with this slope is an image, however much of the noise it keeps."""
 
@@ -18,16 +19,23 @@ def check_denoiser(denoiser: Network | None, clean: Tensor, noisy: Tensor) -> li
     """Notes on a stated `predicts` that looks wrong. Raises UnstatedError if the unstated default does."""
     if denoiser is None:
         return []
-    clean, noisy = clean[:_MOST_INPUTS].cpu(), noisy[:_MOST_INPUTS].cpu().contiguous()
+    clean, noisy = (each[:_MOST_INPUTS].cpu().contiguous() for each in (clean, noisy))
     taken = denoiser.predicts or "image"
     other: DenoiserOutput = "image" if taken == "noise" else "noise"
-    made, rival = (
-        outputs_of(replace(denoiser, predicts=each).function(tuple(clean.shape[1:])), noisy).double()
-        for each in (taken, other)
-    )
-    error, rival_error = (float((each - clean).square().mean().sqrt()) for each in (made, rival))
-    signal = clean - clean.double().mean()
-    if not (rival_error < error and (made * signal).sum() < _KEEPS_THE_INPUT * signal.square().sum()):
+
+    def denoised(reading: DenoiserOutput, inputs: Tensor) -> Tensor:
+        return outputs_of(replace(denoiser, predicts=reading).function(tuple(clean.shape[1:])), inputs).double()
+
+    made = denoised(taken, noisy)
+    outputs = made, denoised(other, noisy), noisy
+    error, rival_error, noise = (float((each - clean).square().mean().sqrt()) for each in outputs)
+    # The other reading must do better, and either remove some noise or be far ahead.
+    if not rival_error < min(error, max(noise, error / _FAR_AHEAD)):
+        return []
+    # Under much noise, even a blank is nearer to the clean input than the output of a weak denoiser is.
+    signal = clean - clean.mean()
+    kept = made - denoised(taken, noisy - signal)
+    if (kept * signal).sum() >= _KEEPS_THE_INPUT * signal.square().sum():
         return []
     evidence = (
         f"The denoiser seems to give the {other}, not the {taken}. On {len(clean)} noisy inputs, it misses each clean "
