@@ -34,7 +34,7 @@ def selection_doubts(dataset: Dataset, pool: range, taken: Sequence[int], *, ind
 
     `independent` is the user's word that equal inputs are separate observations.
     """
-    part = _TRAINING_PART if getattr(dataset.info, "split", None) == "train" else None
+    part = _TRAINING_PART if dataset.info.split == "train" else None
     return list(
         filter(None, [part, _order_doubt(dataset, pool), None if independent else _repeats_doubt(dataset, taken)])
     )

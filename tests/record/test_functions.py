@@ -215,6 +215,7 @@ def test_a_result_of_the_first_release_still_opens(tmp_path, files, capsys):
     old = smoothcert.run(request | {"seed": 0}, {"m": files[0], "d": files[1]}).saved().model_dump(mode="json")
     result = old["result"]
     del result["functions"], result["preflight"]["intake"], result["engine"]["grid_step"]
+    del result["provenance"]["date"], result["preflight"]["sample"]
     for source in result["provenance"]["files"].values():
         del source["options"], source["function_sha256"]
     result["provenance"]["request"]["confidence"] = result["certification"]["confidence"] = 0.05

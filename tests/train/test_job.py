@@ -19,7 +19,7 @@ from smoothcert.jobs.context import Context
 from smoothcert.jobs.local import LocalResources
 from smoothcert.jobs.train import checkpoints as train_checkpoints
 from smoothcert.jobs.train.checkpoints import WARM, WarmRuns
-from smoothcert.jobs.train.lineage import overlap_note
+from smoothcert.jobs.train.lineage import overlap_doubt
 from smoothcert.jobs.train.run import STAGES
 from smoothcert.jobs.train.schema import TrainRequest
 from smoothcert.models.load import load_network
@@ -232,9 +232,9 @@ def test_training_data_is_known_by_content_by_selection_and_through_fine_tuning(
     first = made(train(select={"count": 150}))
     tuned = made(train(stripes(40, seed=1), model="m", files={"m": first}))
     as_floats = from_arrays(DATA[0][:160, None] * (1 / 255))
-    assert overlap_note(tuned, as_floats, range(100, 160)).startswith("50 of these 60 inputs")
-    assert overlap_note(tuned, as_floats, range(150, 160)) is None
-    assert overlap_note(replace(tuned, recipe={"data": [{"rows": "x"}]}), as_floats, range(5)) is None
+    assert overlap_doubt(tuned, as_floats, range(100, 160)).startswith("50 of these 60 inputs")
+    assert overlap_doubt(tuned, as_floats, range(150, 160)) is None
+    assert overlap_doubt(replace(tuned, recipe={"data": [{"rows": "x"}]}), as_floats, range(5)) is None
 
 
 @pytest.mark.parametrize(
