@@ -37,6 +37,9 @@ from smoothcert.vocabulary import Role
 Runner = Callable[[onnx.ModelProto], nn.Module]
 """From a graph to the module that runs it on onnxruntime."""
 
+_NEVER_ENLARGING = ("Cast", "Identity", "Scaler", "TreeEnsembleClassifier")
+"""Their results are no larger than their input, or than a score for each listed class."""
+
 
 def read_onnx(
     path: Path,
@@ -134,7 +137,9 @@ def _network(
     model: onnx.ModelProto, source: onnx.ValueInfoProto, run: Runner, translated: Value | None, limits: Limits
 ) -> Network:
     fixed, shape = _sizes(source)[0], _example_shape(source)
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    # Inference copies the model twice, which for a forest takes half as long as onnxruntime's loading.
+    known = not fixed and all(node.op_type in _NEVER_ENLARGING for node in model.graph.node)
+    inferred = model if known else onnx.shape_inference.infer_shapes(model, data_prop=True)
     enforce_sizes(inferred.graph, limits)
     recorded = run(model)
     if not all(shape):
