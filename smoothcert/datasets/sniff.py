@@ -49,6 +49,7 @@ _SIGNATURES: dict[FileKind, bytes] = {
 }
 _SAVE = "np.savez('data.npz', x=x, y=y)"
 _OTHER_FORMATS = {
+    rb"MATLAB \d": "a MATLAB file that is cut short. Save or copy it again",
     rb"ARROW1": "an Arrow file. Convert it with pandas.read_feather(path).to_parquet('data.parquet')",
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save the sheet as CSV UTF-8, or as a plain .xlsx",
     rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "a 7z, RAR or Zstandard archive. Pack its files as zip or tar.gz",

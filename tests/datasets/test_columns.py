@@ -65,7 +65,7 @@ def test_the_cause_is_named_and_its_first_reading_works(load, text, cause):
     assert is_clean(load(text, **raised.value.readings[0].options))
 
 
-@pytest.mark.parametrize("units", ["cm,cm,", "cm,kg,name", "[m],-,"])
+@pytest.mark.parametrize("units", ["cm,cm,", "cm,kg,name", "[m],-,", "-,-,"])
 def test_a_row_of_units_is_named(load, units):
     text = "a,b,kind\n{}1.5,-2,ant\n.25,4,cat\n3,7.5,bee\n"
     with pytest.raises(InputError, match=r"line 2.*units.*Remove the line"):

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from functools import partial
 
 import h5py
 import numpy as np
@@ -17,6 +18,7 @@ from tests.support.data_files import hdf5, hub_images, images, parquet, picture,
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame({"a": RANDOM.normal(size=60), "b": np.arange(60), "c": np.arange(60) % 2 == 0})
 FRAME["kind"] = ["cat", "dog", "ant"] * 20
+READ_EXCEL = partial(pd.read_excel, engine="openpyxl")
 SMALL = Limits(tensor_bytes=2**20, unpacked_bytes=2**20)
 
 
@@ -39,8 +41,8 @@ def answered(load, content, message, reading=0):
             pd.read_parquet,
         ),
         (lambda frame: frame.astype({"a": str}).to_parquet, pd.read_parquet),
-        (lambda frame: frame.to_excel, pd.read_excel),
-        (lambda frame: frame.drop(columns="c").assign(c=0.5).iloc[:, [0, 1, 3, 2]].to_excel, pd.read_excel),
+        (lambda frame: frame.to_excel, READ_EXCEL),
+        (lambda frame: frame.drop(columns="c").assign(c=0.5).iloc[:, [0, 1, 3, 2]].to_excel, READ_EXCEL),
     ],
 )
 def test_a_table_is_what_pandas_reads(load, write, read):
@@ -81,11 +83,12 @@ def test_a_sheet_is_chosen_by_its_part_or_asked_for(load):
     one, two = ([["a", "label"], [value, 0]] for value in (1.5, 2.5))
     dataset = load(xlsx(train=one, test=two, blank=[]))
     assert (everything(dataset).tolist(), dataset.info.split) == ([[2.5]], "test")
+    assert everything(load(xlsx(about=[["Read me"]], May=one))).tolist() == [[1.5]]
     assert everything(answered(load, xlsx(May=one, June=two), "'May', 'June'", 1)).tolist() == [[2.5]]
 
 
 def test_a_hub_set_keeps_the_order_of_its_class_names_and_asks_between_two_labels(load):
-    x, y = images(2)
+    x, _ = images(2)
     dataset = load(hub_images(x, [1, 0], ["zebra", "ant"]))
     assert dataset.for_classes(2, ["ant", "zebra"]).labels.tolist() == [0, 1]
     names = {"names": ["a", "b"], "_type": "ClassLabel"}

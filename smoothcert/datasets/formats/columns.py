@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -77,7 +77,8 @@ def find_columns(sheet: Sheet, options: DataOptions, start: tuple[Line | None, L
     free = [column for column in known if column not in ignored]
     if header is not None:
         _refuse_units(sheet, columns, free, rows)
-        _refuse_idle(sheet, columns, [at for at in free if at not in (asked or label_columns(header))], rows, options)
+        labelled = asked or label_columns(header)
+        _refuse_idle(sheet, columns, [at for at in free if at not in labelled], rows, options)
     labels = asked if options.labels is not None else _find_labels(columns, free, rows, options)
     if labels and not asked:
         titles = ", ".join(map(columns.title, labels[:10]))
@@ -105,7 +106,8 @@ def _refuse_units(sheet: Sheet, columns: Columns, free: list[int], rows: list[Li
     """A line of words between the header and the first numbers."""
     line, below = rows[0], rows[1:]
     numeric = [at for at in free if below and is_number(below[-1].cell(at))]
-    worded = [at for at in numeric if _is_text(line.cell(at))]
+    dashes = set(line.texts()) == {"-"}  # for quantities that have no unit
+    worded = [at for at in numeric if dashes or _is_text(line.cell(at))]
     if worded and len(worded) > sum(is_number(line.cell(at)) for at in numeric):
         raise InputError(
             f"In {sheet.place(line)}, column {columns.title(worded[0])}, {line.cell(worded[0])[:80]!r} is no number: "
@@ -134,6 +136,16 @@ def _holds_remarks(title: str, cells: list[str]) -> bool:
     if any(map(is_number, cells)):
         return False
     return bool(_REMARKS.intersection(words(title))) or 0 < 2 * sum(map(_is_text, cells)) < len(cells)
+
+
+def _holds_names(cells: Iterable[str]) -> bool:
+    """A row that lacks one is named when the rows are read."""
+    present = []
+    for cell in cells:
+        if is_number(cell):
+            return False
+        present.append(not is_missing(cell))
+    return 2 * sum(present) >= len(present)
 
 
 def _ignoring(columns: Columns, idle: list[int], options: DataOptions) -> Reading:
@@ -179,7 +191,7 @@ def _uncommented(line: Line, width: int) -> Line:
     if line.cell(0) == "#" and line.filled() == width:  # the heading of the row numbers
         return line
     text = " ".join(names)
-    forms = (names, re.split(r"\s*[,;\t]\s*", text), text.split())
+    forms = ([name.rstrip(",;") for name in names], re.split(r"\s*[,;\t]\s*", text), text.split())
     return next((Line(line.number, form) for form in forms if len(form) == width), line)
 
 
@@ -208,7 +220,7 @@ def _find_labels(columns: Columns, free: list[int], rows: list[Line], options: D
     if len(found) == 1 and header and header.cell(found[0]).lower() != "y":
         return found
     ends = sorted({*free[:1], *free[-1:]}) if len(free) > 1 else []
-    texts = [at for at in free if all(_is_text(line.cell(at)) for line in rows)]
+    texts = [at for at in free if _holds_names(line.cell(at) for line in rows)]
     if not found and len(texts) > 1:
         raise UnstatedError(
             f"The columns {', '.join(map(columns.title, texts[:10]))} hold text, and only the labels may. Name their "

@@ -17,6 +17,8 @@ import numpy as np
 from smoothcert.datasets.entry import Entry, parsing
 from smoothcert.datasets.formats.columns import Columns, find_columns
 from smoothcert.datasets.formats.grid import Grid, text_of
+from smoothcert.datasets.formats.numbers import is_number
+from smoothcert.datasets.formats.sheet import SAMPLE_ROWS
 from smoothcert.datasets.formats.table import Body, is_summary, read_cells, table_samples
 from smoothcert.datasets.options import DataOptions
 from smoothcert.datasets.raw import RawSamples
@@ -43,9 +45,15 @@ def sheets_of(entry: Entry, options: DataOptions, limits: Limits) -> dict[str, C
                 for each in book.sheets_metadata
                 if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
             ]
+        # A sheet of explanations beside the table leaves no doubt.
+        sheets = [sheet for sheet in sheets if _has_numbers(sheet)] or sheets
     if not (sheets := [sheet for sheet in sheets if sheet.height]):
         raise InputError(f"Cannot read {entry.title}: its sheets are empty.")
     return {sheet.name: partial(_read, entry, sheet, options, limits) for sheet in sheets}
+
+
+def _has_numbers(sheet: Any) -> bool:
+    return any(is_number(text_of(cell)) for row in sheet.to_python(nrows=SAMPLE_ROWS) for cell in row)
 
 
 def _read(entry: Entry, sheet: Any, options: DataOptions, limits: Limits) -> RawSamples:
