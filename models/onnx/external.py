@@ -5,7 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from smoothcert.models.refusals import needing_extra
+from smoothcert.errors import needing_extra
 
 _MODEL_START = b"\x08"
 _LOCATION_KEY = b"\n\x08location"
