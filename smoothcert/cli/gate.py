@@ -17,7 +17,7 @@ from smoothcert.errors import SmoothcertError
 from smoothcert.jobs.gate.schema import GateRequest
 from smoothcert.results.gate_answer import answer_of, answer_of_jobs, as_junit, as_markdown, unanswered
 from smoothcert.schemas.faults import parse
-from smoothcert.schemas.gate import GateAnswer, GateQuery, Requirement
+from smoothcert.schemas.gate import GateAnswer, GateQuery, GateRequirement
 
 _REQUIREMENT = ("radius", "min_accuracy")
 
@@ -128,5 +128,5 @@ def _show(answer: GateAnswer, as_json: bool) -> None:
     opening, hidden = function_lines([answer.function]) if has_result else [], ["function", "requirements"]
     if len(answer.requirements) > 1:
         opening += [*wrapped(f"verdict  {answer.verdict}"), "", *table(answer.requirements), ""]
-        hidden += Requirement.model_fields
+        hidden += GateRequirement.model_fields
     show(answer, as_json, hidden, opening)

@@ -13,7 +13,7 @@ from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify import why_unverified
 from smoothcert.results.verify.findings import recorded_size
 from smoothcert.results.wording import DOWN, given, number, sure
-from smoothcert.schemas.gate import GateAnswer, GateQuery, Requirement, has_hash
+from smoothcert.schemas.gate import GateAnswer, GateQuery, GateRequirement, has_hash
 from smoothcert.theory.gate import decide, inputs_to_settle
 
 _USUAL_CONFIDENCE = 0.95
@@ -81,14 +81,14 @@ def _not_the_one_named(job: SavedJob, settings: Any, query: GateQuery) -> str | 
     return None
 
 
-def _by_gate_job(job: SavedJob, radius: float, min_accuracy: float, confidence: float) -> Requirement:
+def _by_gate_job(job: SavedJob, radius: float, min_accuracy: float, confidence: float) -> GateRequirement:
     """Its bounds hold for every threshold at once, but only at its own radius and confidence."""
     request, result = cast("GateRequest", job.request), cast("GateResult", job.result)
     if radius != request.radius or confidence > request.confidence:
         own = f"radius {given(request.radius)} with {sure(request.confidence)}"
         return unanswered(radius, min_accuracy, f"The job gated {own}. Run a gate with this requirement.")
     decision = evidence_of(result.schedule, cast("list[GateRow]", job.rows)).decision(min_accuracy)
-    return Requirement(
+    return GateRequirement(
         **vars(decision),
         reason=reason_for(request, decision, min_accuracy=min_accuracy, inputs=result.inputs, ended=result.ended),
         radius=radius,
@@ -98,7 +98,7 @@ def _by_gate_job(job: SavedJob, radius: float, min_accuracy: float, confidence: 
     )
 
 
-def _by_certificates(found: Certificates, radius: float, min_accuracy: float, confidence: float) -> Requirement:
+def _by_certificates(found: Certificates, radius: float, min_accuracy: float, confidence: float) -> GateRequirement:
     if obstacle := _obstacle(found, radius):
         return unanswered(radius, min_accuracy, obstacle)
     inputs, certified = len(found.rows), sum(row.certified_at(radius) for row in found.rows)
@@ -107,7 +107,7 @@ def _by_certificates(found: Certificates, radius: float, min_accuracy: float, co
     needed = inputs_to_settle(share=certified / inputs, **terms) if decision.verdict == "inconclusive" else None
     norm = "scaled " * bool(found.preflight.scales) + found.request.norm
     counts = f"{certified:,} of {inputs:,} inputs are correct and certified at {norm} radius {radius}."
-    return Requirement(
+    return GateRequirement(
         **vars(decision),
         reason=f"{counts} {_conclusion(decision.verdict, min_accuracy, confidence, needed)}",
         radius=radius,

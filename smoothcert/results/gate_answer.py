@@ -8,7 +8,7 @@ from smoothcert.jobs.gate.schema import GateResult
 from smoothcert.results.function import function_facts
 from smoothcert.results.wording import DOWN, NORMS, UP, given, percent, printable
 from smoothcert.schemas.base import Result
-from smoothcert.schemas.gate import GateAnswer, Requirement
+from smoothcert.schemas.gate import GateAnswer, GateRequirement
 from smoothcert.vocabulary import GateVerdict
 
 _WORST_FIRST = ("fail", "inconclusive", "pass")
@@ -16,7 +16,7 @@ _JUNIT_TAGS: dict[GateVerdict, str] = {"fail": "failure", "inconclusive": "error
 """Never `skipped`, which CI systems show as green."""
 
 
-def answer_of(requirements: Sequence[Requirement], confidence: float, result: Result | None) -> GateAnswer:
+def answer_of(requirements: Sequence[GateRequirement], confidence: float, result: Result | None) -> GateAnswer:
     """It passes only if all do. So a false pass needs the false pass of one that is untrue, and costs no confidence."""
     deciding = min(requirements, key=lambda one: _WORST_FIRST.index(one.verdict))
     answer = GateAnswer(**dict(deciding), confidence=confidence, requirements=list(requirements))
@@ -29,18 +29,18 @@ def answer_of(requirements: Sequence[Requirement], confidence: float, result: Re
     )
 
 
-def unanswered(radius: float, min_accuracy: float, reason: str) -> Requirement:
-    return Requirement(verdict="inconclusive", reason=reason, radius=radius, min_accuracy=min_accuracy)
+def unanswered(radius: float, min_accuracy: float, reason: str) -> GateRequirement:
+    return GateRequirement(verdict="inconclusive", reason=reason, radius=radius, min_accuracy=min_accuracy)
 
 
 def answer_of_jobs(results: Sequence[GateResult]) -> GateAnswer:
     """Of `gate` jobs that have just run, and that differ only in their requirement."""
-    shared = Requirement.model_fields.keys() & GateResult.model_fields.keys()
-    requirements = [Requirement(**{name: getattr(result, name) for name in shared}) for result in results]
+    shared = GateRequirement.model_fields.keys() & GateResult.model_fields.keys()
+    requirements = [GateRequirement(**{name: getattr(result, name) for name in shared}) for result in results]
     return answer_of(requirements, results[0].confidence, results[0])
 
 
-def _asked(answer: GateAnswer, one: Requirement) -> str:
+def _asked(answer: GateAnswer, one: GateRequirement) -> str:
     norm = f"{NORMS[answer.norm]} " if answer.norm else ""
     norm = f"scaled {norm}" if answer.function and answer.function.scales else norm
     return f"at least {given(100 * one.min_accuracy)}% at {norm}radius {given(one.radius)}"

@@ -53,7 +53,7 @@ class GateQuery(Request):
         return self
 
 
-class Requirement(Record):
+class GateRequirement(Record):
     """One radius and its threshold. The figures are null where the job does not answer the question."""
 
     verdict: GateVerdict
@@ -77,11 +77,11 @@ class Requirement(Record):
         return self.verdict == "pass"
 
 
-class GateAnswer(Requirement):
+class GateAnswer(GateRequirement):
     """It opens with the requirement that decides: the first that fails, else the first left open, else the first."""
 
     confidence: Exactly
-    requirements: list[Requirement]
+    requirements: list[GateRequirement]
     """All of them, in the order given."""
     function: Function | None = None
     """What the verdict is about. Null for an unfinished job, and for a result that does not record it."""
