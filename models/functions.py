@@ -32,7 +32,7 @@ class _Way:
     gradients: bool = False
 
 
-class Function(nn.Module):
+class FunctionModule(nn.Module):
     """Calls a function of tensors or of NumPy arrays, whichever it takes, from one thread at a time.
 
     The modules that the function names are copied and put in evaluation mode. They stay on their device.
@@ -110,9 +110,10 @@ class Function(nn.Module):
 
 
 def _same(one: Any, other: Any) -> bool:
-    ones, others = ([leaf for leaf in tree_leaves(each) if isinstance(leaf, Tensor)] for each in (one, other))
-    pairs = zip(ones, others, strict=True)
-    return len(ones) == len(others) and all(alike(*(torch.atleast_1d(t).float() for t in pair)) for pair in pairs)
+    ones, others = (
+        [leaf.float() for leaf in tree_leaves(each) if isinstance(leaf, Tensor) and leaf.ndim] for each in (one, other)
+    )
+    return len(ones) == len(others) and all(map(alike, ones, others))
 
 
 def _private(function: Callable[[Any], Any]) -> tuple[tuple[Callable[[Any], Any]], list[nn.Module]]:

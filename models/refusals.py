@@ -90,15 +90,6 @@ def needs_own_code(cause: str, last_resort: str = "", example: Sequence[int] | N
     return InputError(f"{cause} {own_code_advice(example)}\n{last_resort}".rstrip())
 
 
-@contextmanager
-def needing_extra(what: str, extra: str) -> Iterator[None]:
-    """Around the import of a library that one of the extras installs."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(f"{what} needs {error.name}. In smoothcert's checkout: pip install '.[{extra}]'") from error
-
-
 def mixes_batch(how: str) -> InputError:
     return InputError(
         f"The model {how}, so its answer for an input depends on the other inputs in its batch, and it cannot be "

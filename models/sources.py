@@ -16,7 +16,7 @@ from smoothcert.errors import InputError
 from smoothcert.limits import Limits
 from smoothcert.models import hub
 from smoothcert.models.export import IN_PROCESS
-from smoothcert.models.functions import Function
+from smoothcert.models.functions import FunctionModule
 from smoothcert.models.huggingface.timm_models import needs_timm, timm_network
 from smoothcert.models.load import LoadOptions, load_network
 from smoothcert.models.network import Network
@@ -136,7 +136,7 @@ def _module(given: Any, options: LoadOptions, shape: Shape | None) -> LocalModel
     elif isinstance(given, nn.Module):
         return LocalModel(network_of_own(given, options, shape), type(given).__name__, own_code=True)
     else:
-        module, name = Function(given), getattr(given, "__name__", type(given).__name__).strip("<>")
+        module, name = FunctionModule(given), getattr(given, "__name__", type(given).__name__).strip("<>")
     if options.role == "generator" and shape is None:
         raise InputError(f"Give the size of the latent vector that {name} takes, as input_shape.", field="input_shape")
     return LocalModel(replace(network_of_own(module, options, shape), architecture=name), name, own_code=True)
@@ -174,7 +174,7 @@ def _pickled_estimator(estimator: Estimator, options: LoadOptions, limits: Limit
 
 
 def _own_estimator(estimator: Estimator, options: LoadOptions) -> LocalModel:
-    network = network_of_own(Function(estimator.one_hot), options, (estimator.features,))
+    network = network_of_own(FunctionModule(estimator.one_hot), options, (estimator.features,))
     names = {"class_names": estimator.class_names, "feature_names": estimator.feature_names}
     return LocalModel(replace(network, architecture=estimator.name, **names), estimator.name, own_code=True)  # type: ignore[arg-type]
 

@@ -35,7 +35,8 @@ class Reference:
         size = max(math.ceil(_BATCH_VALUES / clean[0].numel()), 2)
         compare = self._same_classes if self.classes_only else self._same_scores
         with torch.no_grad():
-            same = all(compare(converted, *pair) for pair in zip(clean.split(size), noisy.split(size), strict=True))
+            batches = zip(torch.split(clean, size), torch.split(noisy, size), strict=True)
+            same = all(compare(converted, *pair) for pair in batches)
         if not same:
             raise InputError(
                 f"Converted, {self.name} gives other answers than it does itself, on {data}. The conversion is another "

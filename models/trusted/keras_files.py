@@ -102,7 +102,7 @@ def _load(given: TrustedModel) -> Any:
 def _input_shape(model: Any, stated: tuple[int, ...] | None) -> tuple[int, ...]:
     if inputs := getattr(model, "inputs", None):
         require_one_float_input({each.name: str(each.dtype) for each in inputs})
-    shape = stated or (tuple(inputs[0].shape[1:]) if inputs else (None,))
+    shape: tuple[Any, ...] = stated or (tuple(inputs[0].shape[1:]) if inputs else (None,))
     if None in shape:
         raise InputError(
             "The Keras model does not fix the shape of its input. Give one input's as it takes it, such as "
@@ -131,7 +131,7 @@ class _Child:
 def _serve() -> None:
     answers, child = os.fdopen(os.dup(1), "wb"), _Child()
     os.dup2(2, 1)  # What the model prints is no answer.
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         question = pickle.load(sys.stdin.buffer)
         answer: Any
         try:

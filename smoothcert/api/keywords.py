@@ -23,13 +23,13 @@ from smoothcert.schemas.uploads import Preset
 from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Norm, Precision
 
 
-class Classifier(Protocol):
+class FittedEstimator(Protocol):
     """A fitted scikit-learn classifier or pipeline."""
 
     def predict(self, x: Any, /) -> Any: ...
 
 
-Model = nn.Module | Callable[[Any], Any] | Classifier | Network | UserModel | TrustedModel | str | PathLike[str]
+Model = nn.Module | Callable[[Any], Any] | FittedEstimator | Network | UserModel | TrustedModel | str | PathLike[str]
 
 
 def certify(

@@ -229,10 +229,11 @@ class Jobs(Collection[Job]):
         model_sha256: str | None = None,
         norm: Norm | None = None,
         sigma: float | None = None,
+        scaled: bool = False,
     ) -> GateAnswer:
         """Whether certified accuracy at each `radius` is at least its `min_accuracy`, on unseen data.
 
-        The answer is true only for a pass. The last three keywords say what the job must have run.
+        The answer is true only for a pass. The last four keywords say what the job must have run.
         """
         given = {name: value for name, value in locals().items() if name in GateQuery.model_fields}
         query = parse(GateQuery, given).model_dump(exclude_none=True)

@@ -8,10 +8,10 @@ import psutil
 import pytest
 import torch
 
-from smoothcert import Client
+from smoothcert import Client, certify
 from smoothcert.models.load import load_network
-from tests.client.own_networks import assert_true_radii
-from tests.trusted.planes import BIAS, WEIGHT, certified, refusal
+from tests.client.own_networks import X, Y, assert_true_radii
+from tests.trusted.planes import BIAS, SETTINGS, WEIGHT, certified, refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 LAYERS = """
@@ -47,6 +47,13 @@ def test_an_h5_file_with_a_layer_of_the_users_own_gives_true_radii(keras):
     assert_true_radii(certified("model --trust --model-class layers.py:Halve").rows)
     assert os.environ["KERAS_BACKEND"] == "tensorflow"
     assert not [child for child in psutil.Process().children() if "keras_files" in " ".join(child.cmdline())]
+
+
+def test_a_loaded_model_is_taken_as_it_is_or_as_a_function(keras):
+    model = keras.Sequential([keras.Input((12,)), keras.layers.Dropout(0.9), keras.layers.Dense(2)])
+    model.set_weights([WEIGHT.T, BIAS])
+    for given in (model, lambda x: model(x)):
+        assert_true_radii(certify(given, X, Y, **SETTINGS).rows)
 
 
 def test_a_service_gets_a_graph_with_the_outputs_of_keras(keras, service):
