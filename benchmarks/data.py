@@ -81,7 +81,7 @@ def compare_readers(table):
     random = np.random.default_rng(0)
     features, labels = random.normal(size=(30, 200_000)), random.integers(0, 10, 200_000)
     columns = {f"f{number}": values for number, values in enumerate(features)} | {"label": labels}
-    sheet = [list(columns), *np.c_[features.T, labels][:3000].tolist()]
+    sheet = [list(columns), *np.c_[features.T, labels][:10_000].tolist()]
     x, y = data_files.images(10_000)
     large = random.integers(0, 256, (200, 224, 224, 3), np.uint8)
     sound = data_files.wav(random.uniform(-1, 1, 16_000), 16_000)
@@ -94,7 +94,7 @@ def compare_readers(table):
             {"": data_files.hdf5({"compression": 1}, x=x[:3000] // 16, y=y[:3000])},
             read_hdf5,
         ),
-        "xlsx, 3,000 rows of 30": ({"": data_files.xlsx(sheet)}, read_xlsx),
+        "xlsx, 10,000 rows of 30": ({"": data_files.xlsx(sheet)}, read_xlsx),
         "WAV, 1,000 files of a second": ({f"{number % 10}/{number}.wav": sound for number in range(1000)}, read_wav),
     }
     for name, (files, read) in cases.items():

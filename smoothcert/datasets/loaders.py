@@ -71,7 +71,7 @@ def stated_split(examples: Any) -> str | None:
 
 
 def _length(value: Any) -> int | None:
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else None
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else None
 
 
 def _difference(loader: Any) -> str | None:

@@ -37,5 +37,6 @@ def text_of(value: Any) -> str:
         return "null" if value is None else str(value)
     if value == int(value):
         return str(int(value))
-    sign, digits, exponent = Decimal(str(value)).as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+    digits, _, exponent = str(value).lower().partition("e")
+    whole, _, fraction = digits.partition(".")
+    return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}"

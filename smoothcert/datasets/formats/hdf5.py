@@ -15,7 +15,7 @@ from smoothcert.errors import InputError, needing_extra
 from smoothcert.limits import Limits
 
 _MOST_OBJECTS = 10_000
-_BLOCKS_AT_ONCE = 16
+_BLOCKS_AT_ONCE = 64
 _TEXTS_AT_ONCE = 256
 
 

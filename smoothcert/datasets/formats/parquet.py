@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from smoothcert.datasets.entry import Entry, parsing, some
+from smoothcert.datasets.entry import Entry, damaged, parsing, some
 from smoothcert.datasets.formats.columns import find_columns
 from smoothcert.datasets.formats.grid import Grid, text_of
 from smoothcert.datasets.formats.sheet import SAMPLE_ROWS, Line, column_asked_for, label_columns
@@ -28,7 +28,6 @@ from smoothcert.limits import Limits
 
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?(?=\.parquet$)|(?:^|(?<=/))(part[-.]\d+[^/]*?|\d+)(?=\.parquet$)")
 _VALUE_BYTES = 8
-_TURNED_ROWS = 4096
 
 
 def set_name(name: str) -> str:
@@ -50,6 +49,7 @@ class _Shards:
 
         self.pa, self.entry, self._limits = pa, entries[0], limits
         self.files = []
+        self.group_rows: list[list[int]] = []
         for entry in entries:
             with parsing(entry.title):
                 source = entry.for_library(limits)
@@ -58,11 +58,12 @@ class _Shards:
                 leaves = (described.schema.column(at) for at in range(described.num_columns))
                 texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
                 self.files.append(parquet.ParquetFile(source, metadata=described, read_dictionary=texts))
+                self.group_rows.append([described.row_group(at).num_rows for at in range(described.num_row_groups)])
                 self.schema = self.files[0].schema_arrow
             if not self.files[-1].schema_arrow.equals(self.schema):
                 raise InputError(f"{entry.title} has other columns than {self.entry.title}. Give shards of one table.")
         self.names: list[str] = self.schema.names
-        if not sum(file.metadata.num_rows for file in self.files):
+        if not any(size > 0 for sizes in self.group_rows for size in sizes):
             raise InputError(f"There are no rows in {self.entry.title}.")
 
     def read(self, names: Sequence[str]) -> Any:
@@ -135,9 +136,9 @@ def _table(
 
     def rows() -> Iterator[Sequence[Any]]:
         yield header.cells
-        for batch in table.to_batches(SAMPLE_ROWS):
+        for at in range(0, table.num_rows, SAMPLE_ROWS):
             with parsing(shards.entry.title):
-                cells = [column.to_pylist() for column in batch.columns]
+                cells = [column.to_pylist() for column in table.slice(at, SAMPLE_ROWS).columns]
             yield from zip(*cells, strict=True)
 
     grid = Grid(shards.entry, "\t", rows, header.number)
@@ -149,7 +150,7 @@ def _table(
     if first is None:
         raise InputError(f"There are no rows in {grid.title}.")
     columns = find_columns(grid, options, (header, first))
-    if (values := _plain_features(shards, [table.column(at) for at in columns.features])) is None:
+    if (values := _plain_features(shards, table.select(columns.features))) is None:
         body = read_cells(grid, columns, options, limits)
     else:
         body = Body(values, [_values(shards, table.column(at)) for at in columns.labels], range(len(values)))
@@ -157,19 +158,20 @@ def _table(
     return replace(table_samples("parquet", grid, columns, body, options), class_names=names)
 
 
-def _plain_features(shards: _Shards, columns: list[Any]) -> NDArray[np.float32] | None:
+def _plain_features(shards: _Shards, table: Any) -> NDArray[np.float32] | None:
     """The quick way, for columns of numbers that are all there and finite."""
-    if not all(_is_numeric(shards, column.type) and not column.null_count for column in columns):
+    if not all(_is_numeric(shards, column.type) and not column.null_count for column in table.columns):
         return None
-    arrays = [column.to_numpy() for column in columns]
-    values = np.empty((len(arrays[0]), len(arrays)), np.float32)
+    # It is filled a column at a time, as the file has them, and turned block by block when it is stored.
+    values = np.empty((table.num_columns, table.num_rows), np.float32)
     with np.errstate(over="ignore"):
-        for at in range(0, len(values), _TURNED_ROWS):  # A few rows at a time stay in the cache.
-            part = np.array([array[at : at + _TURNED_ROWS] for array in arrays], np.float32)
-            if not np.isfinite(part).all():
+        for column, target in zip(table.columns, values, strict=True):
+            np.concatenate(
+                [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks], out=target, casting="unsafe"
+            )
+            if not np.isfinite(target).all():
                 return None
-            values[at : at + _TURNED_ROWS] = part.T
-    return values
+    return values.T
 
 
 def _is_numeric(shards: _Shards, type: Any) -> bool:
@@ -247,22 +249,27 @@ def _embedded_files(shards: _Shards, name: str, limits: Limits) -> list[Entry]:
         raise InputError(f"Column {name!r} holds records, and not files. Leave it out with the option ignore.")
 
     @lru_cache(maxsize=1)
-    def contents(shard: int, group: int) -> Any:
+    def contents(shard: int, group: int) -> list[Any]:
         column = shards.read_group(shards.files[shard], group, f"{name}.bytes")
-        return column.combine_chunks().flatten()[0]
+        with parsing(shards.entry.title):
+            encoded = column.combine_chunks().flatten()[0].dictionary_encode()
+            distinct = encoded.dictionary.to_pylist()
+            found = [None if at is None else distinct[at] for at in encoded.indices.to_pylist()]
+        if len(found) != shards.group_rows[shard][group]:
+            raise damaged(shards.entry.title, "a group of rows is not as long as it says")
+        return found
 
     def open_file(shard: int, group: int, row: int) -> io.BytesIO:
-        with parsing(shards.entry.title):
-            data = contents(shard, group)[row].as_py()
+        data = contents(shard, group)[row]
         if not isinstance(data, bytes):
             raise InputError(f"Column {name!r} has paths to files, and not the files. Give the files' folder itself.")
         return io.BytesIO(data)
 
-    limits.enforce("archive_members", sum(file.metadata.num_rows for file in shards.files), "The number of files")
+    limits.enforce("archive_members", sum(map(sum, shards.group_rows)), "The number of files")
     places = (
         (shard, group, row)
-        for shard, file in enumerate(shards.files)
-        for group in range(file.num_row_groups)
-        for row in range(file.metadata.row_group(group).num_rows)
+        for shard, sizes in enumerate(shards.group_rows)
+        for group, size in enumerate(sizes)
+        for row in range(size)
     )
     return [Entry(f"{name}, row {number}", None, partial(open_file, *place)) for number, place in enumerate(places)]

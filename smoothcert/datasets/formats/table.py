@@ -82,7 +82,7 @@ def _from_one_hot(columns: Columns, cells: Sequence[NDArray[Any]], where: Where)
             f"In {where(int(bad.argmax()))}, the columns {', '.join(map(columns.title, columns.labels[:10]))} are not "
             "one-hot (a single 1 among 0s). Give each input one class."
         )
-    return np.array(columns.classes, object)[values.argmax(axis=1)]
+    return np.asarray(np.array(columns.classes, object)[values.argmax(axis=1)])
 
 
 def read_cells(sheet: Sheet, columns: Columns, options: DataOptions, limits: Limits) -> Body:

@@ -27,6 +27,8 @@ from smoothcert.limits import Limits
 
 _CELL_BYTES = 32
 """What calamine takes for every cell of a sheet's rectangle, filled or not."""
+_SHORT_TEXT = 256
+"""In bytes of XML. Copies of such a text add little to the size of a sheet."""
 _LIKE_A_SPREADSHEET = "\t"
 """As a delimiter, it leaves a text cell's 1.234 in doubt."""
 
@@ -94,13 +96,18 @@ def _require_small(data: bytes, title: str, limits: Limits) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         limits.enforce("tensor_bytes", sum(member.file_size for member in archive.infolist()), what)
         cells = texts = longest = 0
-        for member in archive.infolist():
+        for member in sorted(archive.infolist(), key=lambda member: not _holds_texts(member)):
             xml = archive.read(member)
             if b"sheetData" in xml:
-                cells, texts = cells + _cells_spanned(xml), texts + xml.count(b'"s"')
-            elif member.filename.lower().endswith("sharedstrings.xml"):
-                longest = max(map(len, xml.split(b"</si>")))
+                cells += _cells_spanned(xml)
+                texts += xml.count(b'"s"') if longest > _SHORT_TEXT else 0
+            if _holds_texts(member):
+                longest = max(longest, *map(len, xml.split(b"</si>")))
     limits.enforce("tensor_bytes", cells * _CELL_BYTES + texts * longest, f"{what}, with the empty cells,")
+
+
+def _holds_texts(member: zipfile.ZipInfo) -> bool:
+    return member.filename.lower().endswith("sharedstrings.xml")
 
 
 def _cells_spanned(xml: bytes) -> int:
