@@ -64,6 +64,7 @@ def test_a_number_cell_is_not_read_with_the_decimal_mark_of_text_cells(load):
         (lambda: parquet(a=[1.5, None], b=[1.0, 2], label=[0, 1]), "row 1, column 'a', 'null' is a missing"),
         (lambda: parquet(a=[1.5, np.nan], b=[1.0, 2], label=[0, 1]), "row 1, column 'a', 'nan' is a missing"),
         (lambda: parquet(a=[1.5, 2], label=[0, None]), "label of row 1 is missing"),
+        (lambda: parquet(a=["-", "2"], label=[None, 0]), "row 0.*units"),
         (lambda: parquet(x=[[1.5], [1, 2]], label=[0, 1]), "differ in length"),
         (lambda: parquet(image=[{"bytes": None, "path": "a.png"}, {"bytes": b"", "path": ""}]), "paths to files"),
         (lambda: xlsx([["a", "b", "label"], [1, 2, 0], ["#DIV/0!"] * 3]), "row 3 of 'Sheet1', column 'a', '#DIV/0!'"),

@@ -106,7 +106,7 @@ def _refuse_units(sheet: Sheet, columns: Columns, free: list[int], rows: list[Li
     """A line of words between the header and the first numbers."""
     line, below = rows[0], rows[1:]
     numeric = [at for at in free if below and is_number(below[-1].cell(at))]
-    dashes = set(line.texts()) == {"-"}  # for quantities that have no unit
+    dashes = set(line.texts()) - {"null"} == {"-"}  # for quantities that have no unit
     worded = [at for at in numeric if dashes or _is_text(line.cell(at))]
     if worded and len(worded) > sum(is_number(line.cell(at)) for at in numeric):
         raise InputError(
