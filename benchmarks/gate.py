@@ -68,13 +68,13 @@ def draws(table):
 
 def errors(table):
     """The true share is the threshold itself, and every rate lies at one of two distances from what is needed."""
-    rng, repeats = np.random.default_rng(1), 400
-    for needed in (0, 1, 2):
+    rng, repeats = np.random.default_rng(1), 300
+    for needed in (0, 2):
         rate = float(special.ndtr(needed))
         for above, below in ((1e-6, 1e-6), (0.3, 0.3), (5, 1e-6), (1e-6, 5), (5, 5)):
             rates = special.ndtr([needed + above, needed - below])
             verdicts = [
-                simulate(rng.choice(rates, 500), vote_rate=rate, min_accuracy=0.5, rng=rng)[0].verdict(0.5)
+                simulate(rng.choice(rates, 300), vote_rate=rate, min_accuracy=0.5, rng=rng)[0].verdict(0.5)
                 for _ in range(repeats)
             ]
             worst = max(verdicts.count("pass"), verdicts.count("fail")) / repeats

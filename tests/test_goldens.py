@@ -13,6 +13,7 @@ DOCUMENTED = """
     errors.InputError errors.LimitError errors.NotFoundError errors.ConflictError errors.UnstatedError
     measure.sector.SectorClassifier theory.ceilings.worst_sector theory.noise.make_noise
     models.load.LoadOptions models.load.load_network models.load.from_module models.user_class.UserModel
+    models.trusted.files.TrustedModel
     report.compose.build report.exports.export report.diagnosis.diagnose
 """
 

@@ -71,7 +71,7 @@ def command(call: JobCall, junit: Path | None, markdown: Path | None) -> None:
 
 def _no_verdict(call: JobCall, reason: str) -> GateAnswer:
     """With what was typed, as far as that can be shown."""
-    typed = zip(*(call.fields.get(name, ()) for name in _REQUIREMENT), strict=False)
+    typed = zip(call.fields.get("radius", ()), call.fields.get("min_accuracy", ()), strict=False)
     asked = [pair for pair in typed if all(map(math.isfinite, pair))] or [(0.0, 0.0)]
     confidence = call.fields.get("confidence", GateRequest.model_fields["confidence"].default)
     return answer_of([unanswered(*pair, reason) for pair in asked], confidence if 0 < confidence < 1 else 0, None)
