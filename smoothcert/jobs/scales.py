@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smoothcert.datasets.dataset import Dataset
+from smoothcert.datasets.dataset import Dataset, _places
 from smoothcert.datasets.entry import some
 from smoothcert.errors import InputError
 from smoothcert.jobs.cache import kept_with
@@ -30,17 +30,21 @@ def scales_for(
     """
     if stated is None:
         return None
-    shape, names = fitted.shape, fitted.info.columns
+    names = fitted.info.columns or model_names
     if stated == "std":
         values = kept_with([scales_for], ("std", dataset_key(fitted)), lambda: _deviations(fitted))
     elif isinstance(stated, dict):
-        values = _by_name(stated, names or model_names)
+        values = _by_name(stated, as_read.info.columns or (), names)
+    elif names and as_read.info.columns not in (None, names):
+        values = _in_order_of(names, _laid_out(np.array(stated, np.float64), as_read), as_read)
     else:
         values = _laid_out(np.array(stated, np.float64), fitted)
-        if names and as_read.info.columns not in (None, names) and len(shape) == 1:
-            values = _by_name(dict(zip(as_read.info.columns or (), values.tolist(), strict=True)), names)
     if not values.any():
-        raise _refusal("The inputs do not vary, so they have no standard deviations. Give the scales as numbers.")
+        raise _refusal(
+            "The inputs do not vary, so they have no standard deviations. Give the scales as numbers."
+            if stated == "std"
+            else "Every feature that the model takes has the scale 0, so nothing would get noise."
+        )
     listed = list(names) if names and len(names) == values.size else None
     source = "std" if stated == "std" else "user"
     return Scales(source=source, values=values.ravel().tolist(), shape=list(values.shape), names=listed)
@@ -55,19 +59,32 @@ def _refusal(message: str) -> InputError:
     return InputError(message, field="feature_scale")
 
 
-def _by_name(stated: dict[str, float], names: tuple[str, ...] | None) -> NDArray[np.float64]:
+def _in_order_of(names: tuple[str, ...], values: NDArray[np.float64], table: Dataset) -> NDArray[np.float64]:
+    """From one value for each column of the `table`."""
+    places = _places(table.info.columns or ())
+    return values[[places[name] for name in names]]
+
+
+def _by_name(stated: dict[str, float], columns: tuple[str, ...], names: tuple[str, ...] | None) -> NDArray[np.float64]:
+    """A feature may be called as the data's `columns` or the model's `names` have it. An export respells some."""
     if names is None:
         raise _refusal("The inputs have no column names. Give the scales as a list, in the order of the features.")
-    if strays := [name for name in stated if name not in names]:
+    keys, places, known = list(stated), _places(list(stated)), _places(columns)
+    taken = {places[name] for name in names if name in places}
+    if strays := [key for place, key in enumerate(keys) if place not in taken and key not in known]:
         raise _refusal(f"The inputs have no feature called {some(strays)}.")
-    if missing := [name for name in names if name not in stated]:
+    if missing := [name for name in names if name not in places]:
         raise _refusal(f"There is no scale for {some(missing)}. Give each feature one; 0 freezes it.")
-    return np.array([stated[name] for name in names], np.float64)
+    if len({known.get(key, key) for key in keys}) < len(keys):
+        raise _refusal("A feature has two scales, under two spellings of its name.")
+    return np.array([stated[keys[places[name]]] for name in names], np.float64)
 
 
 def _channel_axes(dataset: Dataset) -> list[int]:
     """The axis of the features or the channels, if there is one. A series may be (channels, time) or the reverse."""
     shape = dataset.shape
+    if len(shape) == 4:  # A volume's axes are as they were given, so its channels are at the shorter end.
+        return [0] if shape[0] < shape[3] else [3] if shape[3] < shape[0] else []
     long = [axis for axis, size in enumerate(shape) if size > 1]
     if len(long) == 2 and (len(shape) == 2 or shape[0] == 1):
         shorter, longer = sorted(long, key=shape.__getitem__)
@@ -78,17 +95,19 @@ def _channel_axes(dataset: Dataset) -> list[int]:
 def _laid_out(stated: NDArray[np.float64], dataset: Dataset) -> NDArray[np.float64]:
     """With as many axes as an input, each of its length or of length 1."""
     shape, info = dataset.shape, dataset.info
-    given, ones = info.given_shape or shape, [1] * len(shape)
-    if stated.shape in (given, (math.prod(shape),)) and not (info.format == "images" and shape[0] > 1):
+    given, ones, axes = info.given_shape or shape, [1] * len(shape), _channel_axes(dataset)
+    whole = stated.shape in (given, (stated.size,)) and stated.size == math.prod(shape)
+    if whole and not (info.format == "images" and shape[0] > 1):
         return np.moveaxis(stated.reshape(*shape[1:], shape[0]), -1, 0) if info.channels_last else stated.reshape(shape)
-    if len(shape) > 2 and stated.shape == shape[1:]:
-        return stated[None]
-    for axis in _channel_axes(dataset):
+    for axis in [0] if len(shape) == 3 else axes if len(shape) == 4 else []:
+        if stated.shape == shape[:axis] + shape[axis + 1 :]:
+            return np.expand_dims(stated, axis)
+    for axis in axes:
         if stated.shape == (shape[axis],):
             return stated.reshape(*ones[:axis], -1, *ones[axis + 1 :])
-    if stated.shape == (1,) and len(shape) > 2 and shape[0] == 1:
+    if stated.shape == (1,) and len(shape) == 3 and shape[0] == 1:
         return stated.reshape(ones)
-    forms = [f"{shape[axis]:,} numbers, one for each channel" for axis in _channel_axes(dataset) if len(shape) > 1]
+    forms = [f"{shape[axis]:,} numbers, one for each channel" for axis in axes if len(shape) > 1]
     forms += [f"a mask of shape {shape[1:] if info.format == 'images' else given}"] * (len(shape) > 1)
     raise _refusal(
         f"feature_scale has the shape {stated.shape}, and an input has {given}. "
@@ -115,7 +134,7 @@ def scale_notes(scales: Scales) -> list[str]:
     if scales.source == "std":
         notes.append(
             "The scales are this dataset's standard deviations, and other data would give another smoothed classifier. "
-            "To serve this one, cite its certification as job, or give the recorded scales as numbers."
+            "To serve this one, cite its certification as job, or give the recorded scales, by name if they have names."
         )
     return notes
 

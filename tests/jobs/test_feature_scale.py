@@ -3,11 +3,17 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
 from safetensors.torch import save_file
 from scipy import stats
+from skl2onnx import to_onnx
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import smoothcert
@@ -106,6 +112,99 @@ def test_channels_and_masks_follow_the_array_as_given(form):
     stated = {"channels": mask[1, 3], "plane": mask[:, :, 2], "whole": mask, "flat": mask.ravel()}[form]
     outcome = smoothcert.certify(Reads(1, 3, 2), x, sigma=0.2, n=20_000, stopping="fixed", seed=0, feature_scale=stated)
     assert 0.94 < outcome.rows[0].radius / (0.1 / mask[1, 3, 2]) <= 1
+
+
+class Weighs(nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = torch.tensor(weight, dtype=torch.float32)
+
+    def forward(self, x):
+        score = x.flatten(1) @ self.weight.flatten()
+        return torch.stack([-score, score], 1)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 20), 0), ((20, 3), 1), ((3, 4, 5, 6), 0), ((6, 5, 4, 3), 3)])
+def test_series_and_volumes_have_their_channels_at_the_shorter_end(shape, axis):
+    scales = np.array([0.1, 1, 3])
+    spread = np.expand_dims(scales, [other for other in range(len(shape)) if other != axis])
+    weight = np.random.default_rng(0).normal(size=shape) / spread
+    x = (np.random.default_rng(1).normal(size=(40, *shape)) * spread).astype(np.float32)
+    settings = {"sigma": 1, "n": 2000, "stopping": "fixed", "seed": 0, "select": {"count": 4}}
+    for stated in (scales, "std"):
+        outcome = smoothcert.certify(Weighs(weight), x, feature_scale=stated, **settings)
+        assert outcome.result.preflight.scales.values == pytest.approx(scales, rel=0.1)
+        truth = np.abs(x.reshape(40, -1) @ weight.ravel()) / np.linalg.norm(weight * spread)
+        assert 0.8 < max(row.radius / truth[row.index] for row in outcome.rows) <= 1
+
+
+def test_a_volume_whose_channels_may_be_at_either_end_needs_a_mask():
+    x, scales = np.ones((2, 3, 4, 4, 3), np.float32), np.array([0.1, 1, 3])
+    with pytest.raises(InputError, match=r"Give a mask of shape \(3, 4, 4, 3\)"):
+        smoothcert.predict(Weighs(x[0]), x, sigma=1, feature_scale=scales)
+    assert smoothcert.predict(Weighs(x[0]), x, sigma=1, feature_scale=x[0] * scales).rows[0].prediction == 1
+
+
+@pytest.fixture(scope="module")
+def patients():
+    frame, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    return frame, y, make_pipeline(StandardScaler(), LogisticRegression()).fit(frame, y)
+
+
+def exported(pipeline, example, folder):
+    (folder / "model.onnx").write_bytes(to_onnx(pipeline, example).SerializeToString())
+    return folder / "model.onnx"
+
+
+def shares_of_the_truth(outcome, frame, pipeline, scales):
+    truth = np.abs(pipeline.decision_function(frame)) / np.linalg.norm(pipeline[1].coef_ / pipeline[0].scale_ * scales)
+    return np.array([row.radius / truth[row.index] for row in outcome.rows])
+
+
+def test_a_default_export_certifies_nine_in_ten_of_the_breast_cancer_data(patients, tmp_path):
+    frame, y, pipeline = patients
+    x = frame.to_numpy()
+    outcome = smoothcert.certify(
+        exported(pipeline, x[:1], tmp_path), x, y, sigma=0.3, feature_scale="std", n=500, seed=0
+    )
+    at_zero = outcome.result.certified_accuracy[0]
+    assert (len(outcome.rows), at_zero.radius) == (569, 0)
+    assert at_zero.accuracy > 0.9
+    assert 0.7 < shares_of_the_truth(outcome, frame, pipeline, outcome.result.preflight.scales.values).max() <= 1
+
+
+@pytest.mark.parametrize("form", ["list", "names", "the model's names"])
+def test_scales_follow_columns_that_the_model_reorders_respells_or_leaves_out(patients, tmp_path, form):
+    frame, y, pipeline = patients
+    frame.iloc[:, ::-1].assign(ward=np.arange(569.0), label=y).to_csv(tmp_path / "table.csv", index=False)
+    scales = frame.std() * np.linspace(0.2, 2, 30)
+    stated = {
+        "list": [*scales[::-1], 0],
+        "names": scales.to_dict() | {"ward": 1},
+        "the model's names": {name.replace(" ", "_"): scale for name, scale in scales.items()},
+    }[form]
+    files = exported(pipeline, frame[:1], tmp_path), tmp_path / "table.csv"
+    outcome = smoothcert.certify(*files, sigma=0.5, feature_scale=stated, n=2000, seed=0, select={"count": 10})
+    assert outcome.result.preflight.scales.values == scales.tolist()
+    assert 0.7 < shares_of_the_truth(outcome, frame, pipeline, scales.to_numpy()).max() <= 1
+    assert verify(outcome.saved()).verified
+
+
+def test_refusals_of_scales_by_name_give_advice_that_works(tmp_path):
+    pd.DataFrame(table()[0], columns=["a a", "b", "c", "d"]).to_csv(tmp_path / "table.csv", index=False)
+    stated = {"a a": 0.003, "b": 570, "d": 2}
+    for more, words in (({}, "no scale for 'c'"), ({"e": 1}, "called 'e'"), ({"c": 0, "a_a": 1}, "two scales")):
+        with pytest.raises(InputError, match=words):
+            certified([tmp_path / "table.csv"], feature_scale=stated | more, n=100)
+    outcome = certified([tmp_path / "table.csv"], feature_scale=stated | {"c": 0}, n=100)
+    assert outcome.result.preflight.scales.values == SCALES.tolist()
+
+
+def test_noise_that_would_be_rounded_away_is_felt_once_centred_raised_or_frozen():
+    x, y = table()
+    centred = (x - np.float32([0, 1, 0, 0]) * x, y)
+    for data, scale in ((centred, 1e-6), ((x, y), 1), ((x, y), 0)):
+        assert certified(data, feature_scale=[1, scale, 1, 1], n=100).rows
 
 
 def test_std_is_measured_recorded_and_served_again():
