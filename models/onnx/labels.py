@@ -21,7 +21,7 @@ _LABEL_NAMES = ("label", "output_label")
 
 
 @dataclass(frozen=True)
-class Label:
+class LabelOutput:
     output: str
     classes: Classes
     scores: str | None = None
@@ -37,7 +37,7 @@ def score_outputs(graph: onnx.GraphProto) -> list[str]:
     return [value.name for value in graph.output if value.type.tensor_type.elem_type in FLOATS]
 
 
-def label_of(model: onnx.ModelProto) -> Label | None:
+def label_of(model: onnx.ModelProto) -> LabelOutput | None:
     """None for a graph that gives only scores, or the position of the largest beside them."""
     graph = model.graph
     if model.producer_name != "skl2onnx" and all(node.domain != "ai.onnx.ml" for node in graph.node):
@@ -52,12 +52,12 @@ def label_of(model: onnx.ModelProto) -> Label | None:
     if maker is not None and maker.op_type in _CLASSIFIERS:
         classes = _listed(maker)
         is_linear = maker.op_type == "LinearClassifier" and len(attribute(maker, "intercepts", ())) == len(classes)
-        return Label(outputs[0], classes, maker.output[1] if is_linear else None)
+        return LabelOutput(outputs[0], classes, maker.output[1] if is_linear else None)
     if maker is not None and maker.op_type == "ArrayFeatureExtractor":
         for tensor in graph.initializer:
             if tensor.name == maker.input[0]:
                 classes = _distinct(numpy_helper.to_array(tensor).ravel().tolist())
-                return Label(outputs[0], classes, _compared(graph, maker.input[1], len(classes)))
+                return LabelOutput(outputs[0], classes, _compared(graph, maker.input[1], len(classes)))
     raise InputError(
         f"The ONNX model gives {', '.join(map(repr, outputs))[:200]}, which is not one class from a list of classes. "
         "Clusterings, outlier detectors and models with several labels for each input cannot be certified, and the "

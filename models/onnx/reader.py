@@ -25,7 +25,7 @@ from smoothcert.models.onnx.batching import with_free_batch
 from smoothcert.models.onnx.columns import one_input
 from smoothcert.models.onnx.editing import end_at, in_float32
 from smoothcert.models.onnx.files import read_model
-from smoothcert.models.onnx.labels import Label, class_names, label_of, score_outputs, scoring, unzipped
+from smoothcert.models.onnx.labels import LabelOutput, class_names, label_of, score_outputs, scoring, unzipped
 from smoothcert.models.onnx.runtime import GraphError, LabelModule, OnnxModule
 from smoothcert.models.onnx.screening import enforce_sizes, screen
 from smoothcert.models.onnx.translation import translate
@@ -83,7 +83,7 @@ def _scoring(model: onnx.ModelProto, source: onnx.ValueInfoProto, role: Role, li
     return replace(network, role=role, class_names=class_names(classes))
 
 
-def _labelling(model: onnx.ModelProto, source: onnx.ValueInfoProto, label: Label, limits: Limits) -> Network:
+def _labelling(model: onnx.ModelProto, source: onnx.ValueInfoProto, label: LabelOutput, limits: Limits) -> Network:
     """The scores behind the label, if they can be translated and are seen to give it. Or else the label itself."""
     end_at(model.graph, label.output)
     names, why = class_names(label.classes), "Its label is not the largest of scores that torch can compute."
