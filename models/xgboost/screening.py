@@ -4,21 +4,23 @@ XGBoost trusts a file's node, feature and class numbers, and reads or writes whe
 """
 
 import json
-from itertools import chain
+import re
 from typing import Any
 
 import numpy as np
+from pydantic_core import from_json
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
-
-Json = dict[str, Any]
 
 _NODE_LISTS = (
     *("base_weights", "default_left", "left_children", "loss_changes", "parents", "right_children"),
     *("split_conditions", "split_indices", "sum_hessian"),
 )
-_CATEGORY_LISTS = ("categories", "categories_nodes", "categories_segments", "categories_sizes", "split_type")
+_CATEGORY_LISTS = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
+_LONG_LIST = re.compile(rf'("(?:{"|".join(_NODE_LISTS)}|split_type)"\s*:\s*)(\[?[^]]*)\]?'.encode())
+"""Such a key, and all that follows it up to the first closing bracket."""
+_ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
 _LEAF = -1
 _DEEPEST = 1000
 """XGBoost measures a tree by recursion."""
@@ -28,8 +30,7 @@ _BLOCK_BYTES = 4 * 64
 
 def screen(text: bytes, limits: Limits) -> None:
     """Raises ValueError for numbers that do not fit together, and InputError for a kind of model that is not read."""
-    # No fraction is looked at, so none is converted.
-    learner = json.loads(text, object_pairs_hook=_without_repeats, parse_float=len)["learner"]
+    learner, lists = _parsed(text)
     features, classes = checked_sizes(learner, limits)
     softmax = learner["objective"].get("softmax_multiclass_param")
     _require(softmax is None or _count(softmax["num_class"]) == classes, "its numbers of classes differ")
@@ -39,6 +40,8 @@ def screen(text: bytes, limits: Limits) -> None:
     trees, count = forest["trees"], len(forest["trees"])
     limits.enforce("graph_nodes", count, "The number of trees in the model")
     if any(forest.get("cats", {}).values()) or any(any(tree.get(key, ())) for tree in trees for key in _CATEGORY_LISTS):
+        raise has_categories()
+    if any(lists[tree["split_type"]].translate(None, b"0, \t\r\n") for tree in trees if "split_type" in tree):
         raise has_categories()
     if any(_count(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
         raise InputError(
@@ -51,10 +54,10 @@ def screen(text: bytes, limits: Limits) -> None:
     rounds = forest.get("iteration_indptr", [0, count])
     _require(rounds == sorted(rounds) and (rounds[0], rounds[-1]) == (0, count), "its rounds do not hold its trees")
     _require(all(0 <= group < classes for group in forest["tree_info"]), "a tree belongs to no class")
-    _screen_nodes(trees, features)
+    _screen_nodes(trees, lists, features)
 
 
-def checked_sizes(learner: Json, limits: Limits) -> tuple[int, int]:
+def checked_sizes(learner: dict[str, Any], limits: Limits) -> tuple[int, int]:
     """The numbers of features and of scores, from the `learner` of a file or of a booster's configuration."""
     if learner["gradient_booster"]["name"] not in ("gbtree", "dart"):
         raise InputError('The XGBoost model is not made of trees. Fit it with booster="gbtree".')
@@ -74,14 +77,34 @@ def has_categories() -> InputError:
     )
 
 
-def _screen_nodes(trees: list[Json], features: int) -> None:
+def _parsed(text: bytes) -> tuple[dict[str, Any], list[bytes]]:
+    """The learner, with a number in place of each list that runs over a tree's nodes, and by it the list's text.
+
+    Those lists are nearly all of a file, and of most only the length matters.
+    """
+    # XGBoost leaves such an escape as it is, so it would not find a key that the check has read.
+    _require(not _ESCAPED_ASCII.search(text), "a plain character is written as an escape")
+    parts = _LONG_LIST.split(text)
+    opened = parts[2::3]
+    flat = all(each.rfind(b"[") == 0 and each.find(b'"') < 0 for each in opened)
+    _require(flat, "a tree's lists are not lists of numbers")
+    parts[2::3] = [b"%d " % number for number in range(len(opened))]
+    return json.loads(b"".join(parts), object_pairs_hook=_without_repeats)["learner"], [each[1:] for each in opened]
+
+
+def _length(numbers: bytes) -> int:
+    return numbers.count(b",") + 1 if numbers.strip() else 0
+
+
+def _screen_nodes(trees: list[dict[str, Any]], lists: list[bytes], features: int) -> None:
     """All trees at once, with their nodes end to end."""
     sizes = np.array([_count(tree["tree_param"]["num_nodes"]) for tree in trees], np.int64)
     for tree, size in zip(trees, sizes.tolist(), strict=True):
-        lengths = {len(tree[key]) for key in _NODE_LISTS} | {len(tree.get("split_type", ())) or size}
-        _require(size > 0 and lengths == {size}, "a tree's lists differ in length")
+        lengths = {_length(lists[tree[key]]) for key in _NODE_LISTS}
+        types = _length(lists[tree["split_type"]]) if "split_type" in tree else 0
+        _require(size > 0 and lengths == {size} and types in (0, size), "a tree's lists differ in length")
     left, right, parent, feature = (
-        np.fromiter(chain.from_iterable(tree[key] for tree in trees), np.int64, sizes.sum())
+        np.fromiter(from_json(b"[%b]" % b",".join(lists[tree[key]] for tree in trees)), np.int64, sizes.sum())
         for key in ("left_children", "right_children", "parents", "split_indices")
     )
     roots = sizes.cumsum() - sizes
@@ -101,7 +124,7 @@ def _screen_nodes(trees: list[Json], features: int) -> None:
     raise ValueError(f"a tree is over {_DEEPEST} levels deep")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Of two values for one key, XGBoost might take the one that was not checked."""
     found = dict(pairs)
     _require(len(found) == len(pairs), "a key is repeated")

@@ -151,6 +151,11 @@ TREE = (*FOREST, "trees", 1)
         ((*TREE, "parents", 2), 1, "two parents"),
         ((*TREE, "split_indices", 0), 4, "no feature"),
         ((*TREE, "sum_hessian"), [1.0], "differ in length"),
+        ((*TREE, "default_left"), [], "differ in length"),
+        ((*TREE, "split_type"), [0], "differ in length"),
+        ((*TREE, "parents"), 3, "not lists of numbers"),
+        ((*TREE, "sum_hessian", 0), [1, 2], "not lists of numbers"),
+        ((*TREE, "sum_hessian", 0), "1,2", "not lists of numbers"),
         ((*TREE, "id"), 10**6, "miscounted"),
         ((*FOREST, "tree_info", 0), 3, "no class"),
         ((*FOREST, "iteration_indptr", 1), 99, "rounds"),
@@ -166,10 +171,23 @@ def test_xgboost_never_sees_numbers_that_point_outside(tmp_path, monkeypatch, pl
         load_network(path)
 
 
-def test_a_key_that_is_spelt_twice_is_refused(tmp_path):
-    (tmp_path / "m").write_bytes(sound_text().replace(b'"id":1,', b'"id":99,"\\u0069d":1,'))
-    with pytest.raises(InputError, match="key is repeated"):
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'"id":1,', b'"id":99,"id":1,', "key is repeated"),
+        (b'"id":1,', b'"parents":[0],"id":1,', "key is repeated"),
+        (b'"num_target"', b'"num_targe\\u0074"', "written as an escape"),
+    ],
+)
+def test_a_key_that_xgboost_might_read_otherwise_is_refused(tmp_path, old, new, cause):
+    (tmp_path / "m").write_bytes(sound_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
         load_network(tmp_path / "m")
+
+
+def test_a_file_that_was_indented_is_read(tmp_path):
+    (tmp_path / "m").write_text(json.dumps(json.loads(sound_text()), indent=1))
+    assert predicted(load_network(tmp_path / "m")) == due(fitted())
 
 
 def test_the_labels_that_xgboost_1_saved_name_the_classes(tmp_path):
