@@ -46,8 +46,11 @@ def test_the_logits_are_found_where_nothing_else_could_be_them(gives, key):
         Net(lambda logits, features: (features, logits), width=2),
         Net(lambda logits, features: (logits, features[:, :3] * 2)),
         Net(lambda logits, _: (logits.repeat(1, 4), logits)),
+        Net(lambda logits, _: (logits.softmax(1).amax(1), logits)),
+        Net(lambda logits, _: (logits.topk(2).values, logits)),
+        Net(lambda logits, _: (-logits.log_softmax(1), logits)),
     ],
-    ids=["features_first", "narrow_features_first", "two_heads", "made_from_the_logits"],
+    ids=["features_first", "narrow_features_first", "two_heads", "made_from_the_logits", "confidence", "top", "losses"],
 )
 def test_a_place_alone_is_not_trusted_and_the_advised_subclass_works(module):
     with pytest.raises(InputError, match=r"\[1\] is \(2, 3\).*lambda x: model\(x\)\[0\].*subclass"):
@@ -60,6 +63,23 @@ def test_a_place_alone_is_not_trusted_and_the_advised_subclass_works(module):
     chosen = Second(module.gives, module.body.out_features)
     chosen.load_state_dict(module.state_dict())
     torch.testing.assert_close(from_module(chosen).function((4,))(X), module(X)[1])
+
+
+def test_features_beside_class_numbers_are_not_taken_for_scores():
+    module = Net(lambda logits, features: (logits.argmax(1), torch.cat([features, features[:, :1] + 9], 1)))
+    with pytest.raises(InputError, match="Say which one is meant"):
+        from_module(module).function((4,))
+
+
+@pytest.mark.parametrize("head", [nn.Linear(4, 1), nn.Sequential(nn.Unflatten(1, (4, 1)), nn.Conv1d(4, 3, 1))])
+def test_a_frozen_head_of_any_kind_gives_the_scores(head):
+    class Headed(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).flatten(1) / 2, x
+
+    module = Headed(head).requires_grad_(False)
+    found = from_module(module, LoadOptions(threshold=0 if isinstance(head, nn.Linear) else None)).function((4,))(X)
+    torch.testing.assert_close(found[:, -1], module(X)[0][:, -1])
 
 
 def test_a_generator_may_give_its_style_beside_its_image():
