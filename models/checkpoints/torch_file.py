@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ _STORAGES = {
 _TENSORS = ("torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2")
 _PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
 _NOT_THE_MODEL = re.compile(r"discriminator|critic|criterion|loss|optim|^(net_?)?d(_|$)", re.IGNORECASE)
+_BY_ITS_LOSS = re.compile("loss", re.IGNORECASE)
+"""A loss's own weights have this name, but so has the copy of the model that is kept as `best_loss`."""
 _DEEPEST, _MOST_COPIES = 4, 64
 
 Place = tuple[str, ...]
@@ -152,7 +154,7 @@ def _state_dicts(saved: Any, word: str) -> dict[Place, Any]:
 
 
 def _likely(found: dict[Place, Any]) -> list[Place]:
-    """The shallowest that may be the model, and any averaged copy of it, however deep."""
+    """The shallowest that may be the model, and any averaged or best copy of it, however deep."""
     places = [place for place in found if not any(map(_NOT_THE_MODEL.search, place))]
     places = places or [place for place in found if not any(map(_NOT_THE_MODEL.search, place[-1:]))]
     top = [place for place in places if len(place) == len(places[0])]
@@ -161,7 +163,9 @@ def _likely(found: dict[Place, Any]) -> list[Place]:
         return top[:1]
     keys = set(map(unwrapped, _entries(found[plain[0]])))
     averaged = (place for place in places[len(top) :] if any(map(SECOND_COPY.search, place)))
-    plain += [place for place in islice(averaged, _MOST_COPIES) if set(map(unwrapped, _entries(found[place]))) == keys]
+    best = (place for place in found if place not in plain[:1] and _BY_ITS_LOSS.search(_name(place)))
+    copies = islice(chain(averaged, best), _MOST_COPIES)
+    plain += [place for place in copies if set(map(unwrapped, _entries(found[place]))) == keys]
     return list({id(found[place]): place for place in plain}.values())
 
 

@@ -67,8 +67,9 @@ def assert_computes(network, module):
         PLAIN | {key.replace("bn1.", "bn1.aux_bn.0."): value + 1 for key, value in PLAIN.items() if "bn1." in key},
         {"generator": {"state_dict": PLAIN}, "discriminator": {"state_dict": EMA}},
         {"model": PLAIN, "best": PLAIN},
+        {"model": PLAIN, "loss": {"weight": torch.ones(10)}},
     ],
-    ids=["list", "tuple", "swa", "swa_inside", "thop", "aux_bn", "gan", "one_object_twice"],
+    ids=["list", "tuple", "swa", "swa_inside", "thop", "aux_bn", "gan", "one_object_twice", "loss"],
 )
 def test_a_wrapper_does_not_change_the_function(load, saved):
     assert_computes(load(saved, normalize="none"), MODEL)
@@ -126,6 +127,7 @@ BOTH = under("model.", PLAIN) | under("model_ema.module.", EMA)
         ({"model": PLAIN, "model_ema": EMA}, torch.save),
         ({"model": PLAIN, "ema": {"decay": 0.9, "state_dict": EMA}}, torch.save),
         ({"last": {"state_dict": PLAIN}, "best": {"state_dict": EMA}}, torch.save),
+        ({"best_acc_model": PLAIN, "best_loss_model": EMA}, torch.save),
         ({"state_dict": [PLAIN, EMA]}, torch.save),
         ({"state_dict": BOTH}, torch.save),
         (BOTH, as_safetensors),
