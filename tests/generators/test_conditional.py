@@ -1,5 +1,7 @@
 """Generators G(z, y), against a linear one whose distances are known: G(z, y) = 2z + centre of y."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -180,6 +182,54 @@ def test_a_modules_questions_have_answers_that_work():
         conditional(OneHot(), condition=1)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_inputs_of_one_size_are_told_apart_by_the_advised_names(tmp_path):
+    class Square(OneHot):
+        def forward(self, first, second):
+            return super().forward(second[:, :3], first)
+
+    def exported(*names):
+        torch.onnx.export(Square(), (torch.zeros(2, 4), torch.ones(2, 4)), path, dynamo=False, input_names=names)
+        return load_network(path, LoadOptions(role="generator", normalize="none", condition=2))
+
+    path, z = tmp_path / "g.onnx", torch.eye(4)
+    with pytest.raises(UnstatedError, match="Call them z and y"):
+        exported("a", "b")
+    torch.testing.assert_close(exported("y", "z").function((4,))(z), Indexed()(z[:, :3], torch.full((4,), 2)))
+
+
+def test_the_advised_wrappers_work():
+    class Wrapper(nn.Module):
+        def __init__(self, inner, call):
+            super().__init__()
+            self.inner, self.call = inner, call
+
+        def forward(self, z, y):
+            return self.call(self.inner, z, F.one_hot(y, 4).float())
+
+    class EitherForm(OneHot):
+        def forward(self, z, y):
+            return super().forward(z, y.view(len(z), -1).expand(-1, 4))
+
+    for inner, message, call in [
+        (OneHot().layer, "takes the two and joins them", lambda layer, z, y: layer(torch.cat([z, y], 1))),
+        (EitherForm(), "takes class numbers", lambda module, z, y: module(z, y)),
+    ]:
+        with pytest.raises(InputError, match=message):
+            drawn(inner)
+        assert_is_the_linear_generator(partial(conditional, Wrapper(inner, call)))
+
+
+def test_a_latent_size_that_no_layer_shows_can_be_given():
+    class Pools(Indexed):
+        def forward(self, z, y):
+            return super().forward(z.view(len(z), 3, 7).sum(2), y)
+
+    with pytest.raises(InputError, match=r"ran on none.*give input_shape"):
+        conditional(Pools(), condition=0)
+    assert from_module(Pools(), LoadOptions(role="generator", condition=0), (21,)).input_shape == (21,)
+
+
 def test_two_latent_sizes_are_not_chosen_between():
     class Truncates(Indexed):
         def __init__(self):
@@ -289,6 +339,16 @@ def test_an_attack_finds_the_true_distances_and_leaves_theorem_3_out():
     np.testing.assert_allclose(distances(outcome, "latent"), truth, rtol=0.02, atol=1e-3)
     assert {point.estimate for point in outcome.result.transfer.curve} == {None}
     assert "Give that class as its condition" in outcome.result.transfer.reason
+
+
+def test_theorem_3_has_its_estimate_within_one_class():
+    thirds = linear([[1.0, 0, 0], [-0.5, 0, 0.87], [-0.5, 0, -0.87]])
+    generator = conditional(Indexed([0.0, 0.0]), condition=1)
+    transfer = run(
+        "attack", generator=generator, model=thirds, second_model=thirds, samples=4, steps=10
+    ).result.transfer
+    assert transfer.reason is None
+    assert None not in {point.estimate for point in transfer.curve}
 
 
 def test_a_projection_reaches_every_class():

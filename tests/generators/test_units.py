@@ -44,3 +44,10 @@ def test_images_outside_the_unit_range_get_a_note(shape):
 def test_a_few_features_keep_their_own_units():
     result = run("modulus", generator=linear(np.eye(3), [200.0] * 3), latent_radii=[1], samples=2, steps=10).result
     assert "not within" not in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("shape", [(64,), (1, 8, 8)])
+def test_a_tanh_output_is_measured_in_the_unit_cube(shape):
+    module = nn.Sequential(linear(100 * WEIGHT), nn.Tanh(), nn.Unflatten(1, shape))
+    result = run("modulus", generator=module, latent_radii=[100], samples=2, steps=10).result
+    assert 6 < result.curve[0].maximum <= 8  # The cube's diameter, which is 16 in [-1, 1].

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch import nn
 
+import smoothcert
 from smoothcert.datasets.arrays import from_arrays
 from smoothcert.errors import InputError, UnstatedError
 from smoothcert.models.architectures.catalog import build
@@ -69,6 +70,14 @@ def test_predicts_is_refused_where_it_means_nothing():
         from_module(BRIGHTNESS, LoadOptions(predicts="noise"))
     with pytest.raises(InputError, match="subtracts the noise"):
         from_module(build("dncnn-3-4", (1, 8, 8), 1), LoadOptions(predicts="noise"))
+
+
+def test_the_advised_place_for_predicts_works():
+    job = {"denoiser": Apply(noise), "sigma": 0.25, "n": 50, "device": "cpu"}
+    with pytest.raises(InputError, match="among the denoiser's own"):
+        smoothcert.certify(BRIGHTNESS, IMAGES, LABELS, **job, file_options={"model": {"predicts": "noise"}})
+    done = smoothcert.certify(BRIGHTNESS, IMAGES, LABELS, **job, file_options={"denoiser": {"predicts": "noise"}})
+    assert [row.prediction for row in done.rows] == LABELS.tolist()
 
 
 def test_a_built_in_denoiser_whose_layers_give_the_image_is_stopped_until_that_is_stated():
