@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json
+from numpy.typing import NDArray
 
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
@@ -18,8 +18,8 @@ _NODE_LISTS = (
     *("split_conditions", "split_indices", "sum_hessian"),
 )
 _CATEGORY_LISTS = ("categories", "categories_nodes", "categories_segments", "categories_sizes")
-_LONG_LIST = re.compile(rf'("(?:{"|".join(_NODE_LISTS)}|split_type)"\s*:\s*)(\[?[^]]*)\]?'.encode())
-"""Such a key, and all that follows it up to the first closing bracket."""
+_LONG_LIST = re.compile(rf'("(?:{"|".join(_NODE_LISTS)}|split_type)"\s*:\s*)(\[?)([^]]*+)\]?'.encode())
+"""Such a key, its opening bracket, and all that follows up to the first closing one."""
 _ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
 _LEAF = -1
 _DEEPEST = 1000
@@ -85,15 +85,22 @@ def _parsed(text: bytes) -> tuple[dict[str, Any], list[bytes]]:
     # XGBoost leaves such an escape as it is, so it would not find a key that the check has read.
     _require(not _ESCAPED_ASCII.search(text), "a plain character is written as an escape")
     parts = _LONG_LIST.split(text)
-    opened = parts[2::3]
-    flat = all(each.rfind(b"[") == 0 and each.find(b'"') < 0 for each in opened)
-    _require(flat, "a tree's lists are not lists of numbers")
-    parts[2::3] = [b"%d " % number for number in range(len(opened))]
-    return json.loads(b"".join(parts), object_pairs_hook=_without_repeats)["learner"], [each[1:] for each in opened]
+    brackets, lists = parts[2::4], parts[3::4]
+    numbers = b"".join(lists)
+    _require(all(brackets) and b"[" not in numbers and b'"' not in numbers, "a tree's lists are not lists of numbers")
+    parts[3::4] = [b"%d " % number for number in range(len(lists))]
+    del parts[2::4]
+    return json.loads(b"".join(parts), object_pairs_hook=_without_repeats)["learner"], lists
 
 
 def _length(numbers: bytes) -> int:
     return numbers.count(b",") + 1 if numbers.strip() else 0
+
+
+def _integers(lists: list[bytes]) -> NDArray[np.int64]:
+    """End to end. Anything but a whole number is a ValueError."""
+    line = b",".join(lists).replace(b"\n", b" ").replace(b"\r", b" ").decode("ascii")
+    return np.loadtxt([line], np.int64, comments=None, delimiter=",", ndmin=1) if lists else np.zeros(0, np.int64)
 
 
 def _screen_nodes(trees: list[dict[str, Any]], lists: list[bytes], features: int) -> None:
@@ -104,7 +111,7 @@ def _screen_nodes(trees: list[dict[str, Any]], lists: list[bytes], features: int
         types = _length(lists[tree["split_type"]]) if "split_type" in tree else 0
         _require(size > 0 and lengths == {size} and types in (0, size), "a tree's lists differ in length")
     left, right, parent, feature = (
-        np.fromiter(from_json(b"[%b]" % b",".join(lists[tree[key]] for tree in trees)), np.int64, sizes.sum())
+        _integers([lists[tree[key]] for tree in trees])
         for key in ("left_children", "right_children", "parents", "split_indices")
     )
     roots = sizes.cumsum() - sizes

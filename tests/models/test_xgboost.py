@@ -153,6 +153,7 @@ TREE = (*FOREST, "trees", 1)
         ((*TREE, "sum_hessian"), [1.0], "differ in length"),
         ((*TREE, "default_left"), [], "differ in length"),
         ((*TREE, "split_type"), [0], "differ in length"),
+        ((*TREE, "split_indices", 0), None, "could not convert"),
         ((*TREE, "parents"), 3, "not lists of numbers"),
         ((*TREE, "sum_hessian", 0), [1, 2], "not lists of numbers"),
         ((*TREE, "sum_hessian", 0), "1,2", "not lists of numbers"),
