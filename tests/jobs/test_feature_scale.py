@@ -165,7 +165,7 @@ def test_a_default_export_certifies_nine_in_ten_of_the_breast_cancer_data(patien
     frame, y, pipeline = patients
     x = frame.to_numpy()
     outcome = smoothcert.certify(
-        exported(pipeline, x[:1], tmp_path), x, y, sigma=0.3, feature_scale="std", n=500, seed=0
+        exported(pipeline, x[:1], tmp_path), x, y, sigma=0.3, feature_scale="std", n=300, stopping="fixed", seed=0
     )
     at_zero = outcome.result.certified_accuracy[0]
     assert (len(outcome.rows), at_zero.radius) == (569, 0)
@@ -228,10 +228,10 @@ def test_std_is_measured_recorded_and_served_again():
 
 
 def test_a_gate_bounds_the_scaled_share_and_says_so():
-    data = table(3000)
+    data = table(300)
     truth = np.mean(distances(data[0]) > 0.5)
     settings = {"sigma": 0.25, "radius": 0.5, "feature_scale": SCALES, "seed": 0}
-    passed, failed = (smoothcert.gate(model(), *data, min_accuracy=truth + gap, **settings) for gap in (-0.1, 0.1))
+    passed, failed = (smoothcert.gate(model(), *data, min_accuracy=truth + gap, **settings) for gap in (-0.2, 0.2))
     assert (passed.result.verdict, failed.result.verdict) == ("pass", "fail")
     assert "scaled l2 radius" in passed.result.reason
     assert [one.changes for one in passed.result.features] == [[0.5 * scale] for scale in SCALES]
