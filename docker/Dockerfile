@@ -28,7 +28,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r
 # pip's default build of torch serves both CPUs and GPUs. Name one of PyTorch's indexes for another.
 ARG TORCH_INDEX=
 RUN pip install torch==2.13.0 ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[onnx,huggingface,s3]"
+RUN --mount=from=wheel,source=/wheel,target=/wheel pip install "$(ls /wheel/*.whl)[onnx,huggingface,s3,tables,hdf5,audio,xgboost]"
 USER smoothcert
 WORKDIR /home/smoothcert
 CMD ["worker"]
