@@ -65,16 +65,18 @@ class FunctionModule(nn.Module):
 
         def own(output: Any) -> Any:
             if not isinstance(output, Tensor):
-                if not hasattr(output, "__array__"):
+                if not (hasattr(output, "__array__") or _is_table(output)):
                     return output
                 output = torch.from_numpy(np.array(np.asarray(output), order="C"))
+            if output.dtype == torch.float64 and output.ndim:
+                output = _rounded(output)
             return output.to(x.device, torch.float32 if output.is_floating_point() else output.dtype, copy=True)
 
         if tensors:
             batch: Any = x.to(self._device, copy=True, memory_format=torch.contiguous_format)
         else:
             batch = np.array(x.detach().float().cpu().numpy(), order="C")
-        return tree_map(own, self._function[0](batch))
+        return tree_map(own, self._function[0](batch), is_leaf=_is_table)
 
     def _way_for(self, x: Tensor) -> _Way:
         """Much code runs on both, and some of it means something else by each: `x.std()` and `x.transpose(1, 2)` do."""
@@ -107,6 +109,24 @@ class FunctionModule(nn.Module):
             outputs = self._call(x.clone().requires_grad_(), tensors=True)
             return any(getattr(output, "requires_grad", False) for output in tree_leaves(outputs))
         return False
+
+
+def _is_table(output: Any) -> bool:
+    """Whether these are rows of Python's floats, as `tolist` gives."""
+    return type(output) is list and all(type(row) is list and row and type(row[0]) is float for row in output[:1])
+
+
+def _rounded(scores: Tensor) -> Tensor:
+    """In float32, with each sign and each row's top class as they were.
+
+    Plain rounding makes likelihoods of 1e-60 all 0. Class 0 would then win every vote, and get the largest radius.
+    """
+    rows, tiny = scores.reshape(scores.shape[0], -1), torch.finfo(torch.float32).tiny
+    single = torch.where((rows != 0) & (rows.abs() < tiny), rows.sign() * tiny, rows).float()
+    top = rows.argmax(1, keepdim=True)
+    lost = (torch.arange(rows.shape[1], device=rows.device) == top) & (single.argmax(1, keepdim=True) != top)
+    step = (single.abs() * torch.finfo(torch.float32).eps).clamp_min(tiny)
+    return torch.where(lost, single + step, single).reshape(scores.shape)
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -58,6 +58,12 @@ class LocalModel:
     reference: Reference | None = None
     """What `converted` must agree with."""
 
+    @property
+    def checked_on_data(self) -> bool:
+        """Whether what a service gets of it is held against it on the job's data, and not only on trial inputs."""
+        wrapped = isinstance(self.network.module, FunctionModule | Script)
+        return bool(self.reference or self.record.get("trust") or wrapped)
+
 
 def with_code(
     model: Any,

@@ -72,7 +72,7 @@ def pack_model(
         data, options = _exported(model, inputs, options, allowed)
     else:
         data, options = model.converted, options.model_copy(update={"weights": None})
-    if model.reference or model.record.get("trust"):
+    if model.checked_on_data:
         _check(model, data, options, allowed, trial)
     (scratch / "model").write_bytes(data)
     return Packed(scratch / "model", options, model.name, converted=model.path is not None)

@@ -1,5 +1,6 @@
 """A function from a batch to scores, as the model."""
 
+import threading
 import time
 from functools import partial
 
@@ -10,6 +11,8 @@ from torch import nn
 
 import smoothcert
 from smoothcert import Client, InputError
+from smoothcert.api.running import run_draft
+from smoothcert.inputs import draft
 from tests.client.own_networks import MARGINS, X, Y, assert_true_radii
 from tests.trusted.planes import BIAS, SETTINGS, WEIGHT, plane
 
@@ -50,6 +53,38 @@ def around(net):
 )
 def test_a_function_of_arrays_or_of_tensors_gives_true_radii(function):
     assert_true_radii(certify(function).rows)
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (lambda x: np.exp(on_arrays(x) - 150), {}),
+        (lambda x: on_arrays(x) - 1e9, {}),
+        (lambda x: on_arrays(x)[:, 1] * 1e-60, {"threshold": 0}),
+        (lambda x: on_arrays(x).tolist(), {}),
+    ],
+    ids=["likelihoods", "log-likelihoods", "lone score", "lists"],
+)
+def test_scores_that_float32_cannot_tell_apart_keep_their_class(function, options):
+    assert_true_radii(certify(function, **options).rows)
+
+
+def test_a_callable_that_cannot_be_copied_works_inside_a_lambda():
+    scorer = Scorer()
+    scorer.lock = threading.Lock()
+    with pytest.raises(InputError, match=r"lambda x: model\(x\)"):
+        certify(scorer)
+    assert_true_radii(certify(lambda x: scorer(x)).rows)
+
+
+def test_a_generator_works_once_its_latent_size_is_given():
+    def bound(**options):
+        fields = {"generator": lambda z: z * 2, "latent_radii": [0.2], "samples": 2, "normalize": "none"}
+        return run_draft(draft("modulus", fields | options))
+
+    with pytest.raises(InputError, match="as input_shape"):
+        bound()
+    assert bound(input_shape=[3]).rows
 
 
 def test_threads_share_none_of_its_state():
@@ -135,3 +170,13 @@ def test_the_client_exports_a_function_of_tensors_and_no_other(service):
         assert_true_radii(client.certify(around(plane()), X, Y, **SETTINGS).rows)
         with pytest.raises(InputError, match="in this process"):
             client.certify(on_arrays, X, Y, **SETTINGS)
+
+
+def test_the_client_checks_an_exported_function_on_the_users_data(service):
+    net = plane()
+
+    def drifting(x):
+        return net((x.clamp(max=1000) if torch.compiler.is_exporting() else x) / 1000)
+
+    with Client(service.url) as client, pytest.raises(InputError, match=r"other answers.*your inputs"):
+        client.certify(drifting, X + 2000, **SETTINGS)
