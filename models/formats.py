@@ -40,6 +40,8 @@ _SIGNATURES = (
     (0, b"\xfd7zXZ", _PACKED),
     (257, b"ustar", _PACKED),
 )
+_OLD_PICKLES = (b"ccopy_reg\n", b"(dp0\n", b"}q\0")
+"""How an object and a dictionary begin in protocols 0 and 1, which have no header."""
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"x": zlib.decompressobj,
     b"\x1f\x8b": partial(zlib.decompressobj, 16 + zlib.MAX_WBITS),
@@ -72,6 +74,8 @@ def identify(path: Path, limits: Limits) -> tuple[Format, str]:
         return "xgboost", ""
     if head.startswith(b"\x89HDF"):
         raise needs_trust("keras", "or another HDF5 file")
+    if head.startswith(_OLD_PICKLES):
+        raise needs_trust("pickle")
     if _is_compressed_pickle(head):
         raise needs_trust("pickle", "compressed")
     for offset, signature, what in _SIGNATURES:

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from smoothcert.errors import InputError, SmoothcertError, needing_extra
 from smoothcert.models.export import as_pt2
 from smoothcert.models.probing import single_output, trial_inputs
-from smoothcert.models.refusals import first_line, require_one_float_input
+from smoothcert.models.refusals import first_line, reading, require_one_float_input
 from smoothcert.models.trusted.files import TrustedModel
 from smoothcert.vocabulary import Role
 
@@ -89,8 +89,17 @@ class _Inference(nn.Module):
 
 
 def _load(given: TrustedModel) -> Any:
+    import h5py
     import keras
 
+    if h5py.is_hdf5(given.file):
+        with reading("HDF5 file", OSError), h5py.File(given.file) as saved:
+            if "model_config" not in saved.attrs:
+                raise InputError(
+                    "The HDF5 file holds no whole Keras model. If it holds only weights, build the model, call "
+                    'model.load_weights on the file, and give the file from model.save("model.keras").',
+                    field="model",
+                )
     with TemporaryDirectory(prefix="smoothcert-") as folder, given.file.open("rb") as file, given.loading() as own:
         # Keras goes by the suffix.
         (link := Path(folder, "model.keras" if file.read(2) == b"PK" else "model.h5")).symlink_to(given.file.resolve())

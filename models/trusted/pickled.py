@@ -1,5 +1,6 @@
 """The model in a pickle, or in a TorchScript file. All that is here runs the file's code."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,12 @@ from smoothcert.errors import InputError, Reading, UnstatedError, needing_extra
 from smoothcert.models.refusals import CodeFormat
 from smoothcert.models.trusted.estimators import is_estimator
 from smoothcert.models.trusted.files import TrustedModel
+
+_SETTING = re.compile(
+    r"(^|[._])(means?|stds?|mu|scal(e|er|ing)|norm(ali[sz]\w+)?|thr(esh(old)?)?s?|cut_?off)($|[._])", re.I
+)
+"""In the key of numbers that the user's own code may apply around the model."""
+_METRIC = re.compile(r"loss|acc|score|error|auc|time|reward|grad|optim|sched|amp($|[._])", re.I)
 
 
 def unpickled(model: TrustedModel, format: CodeFormat, weights: str | None) -> Any:
@@ -40,9 +47,20 @@ def _is_model(value: Any) -> bool:
     return is_estimator(value) or (isinstance(value, nn.Module) and not isinstance(value, nn.modules.loss._Loss))
 
 
+def _may_be_a_part(key: str, value: Any, weight_names: tuple[str, ...]) -> bool:
+    """Whether something that is saved beside a model may be a step before or after it, or other weights for it."""
+    if hasattr(value, "transform") or hasattr(value, "transforms"):
+        return True
+    if isinstance(value, torch.Tensor) and key.endswith(weight_names):
+        return True
+    numbers = isinstance(value, float | int) or hasattr(value, "__array__")
+    return numbers and bool(_SETTING.search(key)) and not _METRIC.search(key)
+
+
 def _chosen(entries: dict[str, Any], weights: str | None) -> Any:
     models = [key for key, value in entries.items() if _is_model(value)]
-    steps = [key for key, value in entries.items() if key not in models and hasattr(value, "transform")]
+    names = tuple(name for key in models if isinstance(entries[key], nn.Module) for name in entries[key].state_dict())
+    steps = [key for key, value in entries.items() if key not in models and _may_be_a_part(key, value, names)]
     listed = ", ".join(models)[:300]
     if not models:
         kinds = ", ".join(sorted({type(value).__name__ for value in entries.values()}))[:200]
@@ -53,10 +71,10 @@ def _chosen(entries: dict[str, Any], weights: str | None) -> Any:
             raise InputError(f"The file holds no model called {weights!r}. {others}", field="weights")
         return entries[weights]
     if len(models) > 1 or steps:
-        beside = f", beside {', '.join(steps)[:200]}, which may come before it" if steps else ""
+        beside = f", beside {', '.join(steps)[:200]}, which may be part of it" if steps else ""
         raise UnstatedError(
             f"The file holds {listed}{beside}. If one of them is the whole model, name it with `weights`. Otherwise "
-            "join the parts with nn.Sequential or scikit-learn's make_pipeline, and save that.",
+            "join the parts, as with nn.Sequential or scikit-learn's make_pipeline, and save that.",
             field="model",
             readings=[Reading(f"{key} alone", {"weights": key}) for key in models],
         )

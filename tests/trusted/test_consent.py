@@ -32,6 +32,8 @@ SAVERS = {
     "torch": torch.save,
     "legacy": lambda model, name: torch.save(model, name, _use_new_zipfile_serialization=False),
     "pickle": lambda model, name: Path(name).write_bytes(pickle.dumps(model)),
+    "protocol 0": lambda model, name: Path(name).write_bytes(pickle.dumps(model, 0)),
+    "protocol 1": lambda model, name: Path(name).write_bytes(pickle.dumps({"model": model}, 1)),
     **{
         kind: lambda m, name, kind=kind: joblib.dump(m, name, compress=kind)
         for kind in ("zlib", "gzip", "bz2", "xz", "lzma")
@@ -94,3 +96,10 @@ def test_trust_is_for_the_main_model_alone_and_harms_no_plain_file():
     assert "--file-option denoiser.trust=true" in refusal(words)
     assert not Path("marker").exists()
     assert_true_radii(certified(f"{words} --file-option denoiser.trust=true").rows)
+
+
+def test_a_module_exported_as_its_refusal_says_needs_no_trust():
+    torch.save(plane(), "your_file.pt")
+    lines = [line.strip() for line in refusal("your_file.pt").splitlines() if line.startswith("    ")]
+    exec("\n".join(lines).replace("3, 32, 32", "12"), {"torch": torch})
+    assert_true_radii(certified("model.pt2").rows)

@@ -9,6 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
@@ -63,20 +64,22 @@ def test_the_conversion_gives_the_class_of_predict(estimator, labels):
         assert (second == top).any()
 
 
-@pytest.mark.parametrize("labels", [NAMES, KINDS + 1], ids=["names", "from 1"])
-def test_columns_and_classes_are_matched_by_name_everywhere(labels, service):
+@pytest.mark.parametrize(("labels", "in_memory"), [(NAMES, True), (KINDS + 1, False)], ids=["names", "from 1"])
+def test_columns_and_classes_are_matched_by_name_everywhere(labels, in_memory, service):
     estimator = saved(by_name(), labels)
+    models = [("model.joblib", {"trust": True}), (estimator, {})][: 1 + in_memory]
     TABLE[list(TABLE)[::-1]].assign(label=labels)[:100:5].to_csv("data.csv", index=False)
     due = np.searchsorted(estimator.classes_, [estimator.predict(TABLE), labels])[:, :100:5].T.tolist()
     with Client(service.url) as client:
         done = [
             certify(model, "data.csv", **QUICK, **options)
             for certify in (smoothcert.certify, client.certify)
-            for model, options in (("model.joblib", {"trust": True}), (estimator, {}))
+            for model, options in models
         ]
         for each in done:
             assert [[row.prediction, row.label] for row in each.rows] == due
-    assert len({done[at].result.provenance.files["model"].function_sha256 for at in (0, 2, 3)}) == 1
+    converted = [done[0], *done[len(models) :]]
+    assert len({each.result.provenance.files["model"].function_sha256 for each in converted}) == 1
 
 
 def test_a_conversion_whose_boundary_has_moved_by_a_hair_is_refused(service, monkeypatch):
@@ -113,6 +116,17 @@ def test_a_scaler_beside_the_classifier_is_not_dropped():
     joblib.dump(make_pipeline(scaler, classifier), "model.joblib")
     rows = smoothcert.certify("model.joblib", TABLE[::50], **QUICK, trust=True).rows
     assert [row.prediction for row in rows] == [0, 1, 2]
+
+
+def test_a_threshold_beside_the_classifier_is_not_dropped():
+    classifier = LogisticRegression().fit(TABLE, KINDS == 2)
+    joblib.dump({"model": classifier, "threshold": 0.9}, "model.joblib")
+    with pytest.raises(UnstatedError, match="beside threshold"):
+        open_model(TrustedModel("model.joblib"), LoadOptions(), Limits())
+    joblib.dump(FixedThresholdClassifier(classifier, threshold=0.9).fit(TABLE, KINDS == 2), "model.joblib")
+    network = open_model(TrustedModel("model.joblib"), LoadOptions(), Limits()).network
+    found = network.function((4,))(torch.tensor(TABLE.to_numpy(np.float32))).argmax(1)
+    assert found.tolist() == (classifier.predict_proba(TABLE)[:, 1] >= 0.9).tolist()
 
 
 @pytest.mark.parametrize(

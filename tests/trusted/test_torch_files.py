@@ -83,8 +83,10 @@ def test_an_export_that_differs_only_on_the_users_data_is_refused(data, sigma, s
     monkeypatch.setattr(Drifting, "__module__", "drifting")
     monkeypatch.setitem(sys.modules, "drifting", types.SimpleNamespace(Drifting=Drifting))
     torch.save(Drifting(), "model.pt")
-    with Client(service.url) as client, pytest.raises(InputError, match=r"other answers.*your inputs"):
+    with Client(service.url) as client, pytest.raises(InputError, match=r"your inputs.*without --url"):
         client.certify("model.pt", data, sigma=sigma, trust=True)
+    rows = smoothcert.predict("model.pt", data, sigma=0.01, n=50, trust=True).rows
+    assert [row.prediction for row in rows] == Drifting().eval()(torch.tensor(data)).argmax(1).tolist()
 
 
 def test_a_class_that_a_script_pickled_as_its_own_is_found_with_model_class(monkeypatch):
@@ -106,6 +108,43 @@ def test_of_several_modules_the_user_chooses():
     assert_true_radii(first.rows)
     assert_true_radii(second.rows, MARGINS + 0.05)
     assert not first.result.provenance.files["model"].same_as(second.result.provenance.files["model"])
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"mean": torch.ones(12), "std": [2.0] * 12},
+        {"config": {"best_threshold": 0.9}},
+        {"transform": types.SimpleNamespace(transforms=[])},
+        {"extra": {"best": plane(0.2).state_dict()}},
+    ],
+    ids=["normaliser", "threshold", "transform", "other weights"],
+)
+def test_what_may_be_part_of_the_function_is_not_dropped(beside):
+    torch.save({"model": plane(), **beside}, "model.pt")
+    assert f"beside {next(iter(beside))}" in refusal("model.pt --trust")
+    assert_true_radii(certified("model.pt --trust --weights model").rows)
+
+
+def test_a_record_of_training_beside_the_module_raises_no_question():
+    optimizer = torch.optim.Adam((model := plane()).parameters())
+    record = {"epoch": 3, "mean_loss": 0.1, "optimizer": optimizer.state_dict(), "scheduler": {"threshold": 1e-4}}
+    torch.save({"model": model, **record}, "model.pt")
+    assert_true_radii(certified("model.pt --trust").rows)
+
+
+def test_a_module_beside_a_state_dict_is_taken_by_its_key():
+    torch.save({"model": plane(), "state_dict": plane(0.2).state_dict()}, "model.pt")
+    assert_true_radii(certified("model.pt --trust --weights model").rows)
+
+
+@pytest.mark.parametrize("option", ["weights", "architecture", "model_args"])
+def test_a_whole_model_works_without_the_options_that_it_refuses(option):
+    torch.save(plane(), "model.pt")
+    stated = {option: {"weights": "ema", "architecture": "mlp", "model_args": [1]}[option]}
+    with pytest.raises(InputError, match=f"leave out `{option}`"):
+        smoothcert.certify("model.pt", X, **SETTINGS, trust=True, **stated)
+    assert_true_radii(certified("model.pt --trust").rows)
 
 
 def test_a_trusted_file_obeys_the_size_limit():
