@@ -7,10 +7,10 @@ from fastapi import Depends, Header, Request
 from pydantic import Field
 
 from smoothcert.errors import ConflictError, InputError
-from smoothcert.inputs import is_list
 from smoothcert.jobs.status import Job
 from smoothcert.results.saved import SavedJob
 from smoothcert.schemas import base
+from smoothcert.schemas.descriptions import is_list
 from smoothcert.store.changes import Changes
 from smoothcert.store.facade import Store
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
 
 from pydantic import ConfigDict, Field
 
@@ -18,6 +18,7 @@ from smoothcert.errors import InputError, Reading, UnstatedError
 from smoothcert.jobs.kinds import kind_named
 from smoothcert.models import hub
 from smoothcert.schemas.base import FileRef, Id, JobRequest
+from smoothcert.schemas.descriptions import is_list
 from smoothcert.schemas.faults import parse
 from smoothcert.schemas.uploads import DatasetOptions, ModelOptions, Preset, UploadOptions, overlaid
 from smoothcert.vocabulary import Condition, DenoiserOutput, Layout, Precision
@@ -113,10 +114,6 @@ class UploadOption(NamedTuple):
 
 def _mentions_id(annotation: Any) -> bool:
     return bool(annotation == Id) or any(map(_mentions_id, get_args(annotation)))
-
-
-def is_list(annotation: Any) -> bool:
-    return get_origin(annotation) is list or any(map(is_list, get_args(annotation)))
 
 
 @cache
@@ -229,6 +226,9 @@ def draft(kind: str, fields: Mapping[str, Any]) -> Draft:
         named = {f"{name}.{number}": one for number, one in enumerate(value)} if several else {name: value}
         fields[name] = list(named) if several else name
         sources |= named
+    if any(isinstance(name, str) for name in getattr(fields.get("feature_scale"), "keys", tuple)()):
+        scales = fields["feature_scale"]  # Such as a pandas Series, whose names must not give way to its order.
+        fields["feature_scale"] = {name: _plain(scale) for name, scale in scales.items()}
     request = parse(schema, {name: _plain(value) for name, value in fields.items()} | {"kind": kind})
 
     refs = request.file_refs()

@@ -154,7 +154,7 @@ def _state_dicts(saved: Any, word: str) -> dict[Place, Any]:
 
 
 def _likely(found: dict[Place, Any]) -> list[Place]:
-    """The shallowest that may be the model, and any averaged or best copy of it, however deep."""
+    """The shallowest that may be the model, and any other copy of it, however deep."""
     places = [place for place in found if not any(map(_NOT_THE_MODEL.search, place))]
     places = places or [place for place in found if not any(map(_NOT_THE_MODEL.search, place[-1:]))]
     top = [place for place in places if len(place) == len(places[0])]
@@ -162,10 +162,11 @@ def _likely(found: dict[Place, Any]) -> list[Place]:
     if not plain:
         return top[:1]
     keys = set(map(unwrapped, _entries(found[plain[0]])))
-    averaged = (place for place in places[len(top) :] if any(map(SECOND_COPY.search, place)))
     best = (place for place in found if place not in plain[:1] and _BY_ITS_LOSS.search(_name(place)))
-    copies = islice(chain(averaged, best), _MOST_COPIES)
+    copies = islice(chain(places[len(top) :], best), _MOST_COPIES)
     plain += [place for place in copies if set(map(unwrapped, _entries(found[place]))) == keys]
+    if any(SECOND_COPY.search(_name(place)) for place in top):  # Then a pickled module beside them is a rival too.
+        plain = [*top, *plain]
     return list({id(found[place]): place for place in plain}.values())
 
 

@@ -1,6 +1,6 @@
-"""The docstrings under a schema's fields, for help texts and OpenAPI.
+"""What a schema says of its fields, for help texts and OpenAPI.
 
-Pydantic can read them as each class is defined, but that takes a fifth of a client's start. They are read on demand.
+Pydantic can read their docstrings as each class is defined, but that takes a fifth of a client's start. They are read on demand.
 """
 
 import ast
@@ -8,8 +8,14 @@ import inspect
 import sys
 from functools import cache
 from itertools import pairwise
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
+
+
+def is_list(annotation: Any) -> bool:
+    """Whether a field of this type can take several values."""
+    return get_origin(annotation) is list or any(map(is_list, get_args(annotation)))
 
 
 @cache

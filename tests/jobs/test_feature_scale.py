@@ -343,3 +343,10 @@ def test_the_command_takes_a_list_or_names(service, typed, tmp_path):
     assert (
         CliRunner().invoke(main, ["verify", *map(str, [tmp_path / "r.json", *files]), "--replay", "3"]).exit_code == 0
     )
+
+
+def test_a_series_of_scales_goes_by_its_names():
+    x, y = table()
+    scales = pd.Series(SCALES, list("abcd"))[::-1]
+    outcome = certified((pd.DataFrame(x, columns=list("abcd")), y), feature_scale=scales, n=100)
+    assert outcome.result.preflight.scales.values == SCALES.tolist()

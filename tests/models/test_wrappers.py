@@ -127,6 +127,7 @@ BOTH = under("model.", PLAIN) | under("model_ema.module.", EMA)
         ({"model": PLAIN, "model_ema": EMA}, torch.save),
         ({"model": PLAIN, "ema": {"decay": 0.9, "state_dict": EMA}}, torch.save),
         ({"last": {"state_dict": PLAIN}, "best": {"state_dict": EMA}}, torch.save),
+        ({"state_dict": PLAIN, "best": {"state_dict": EMA}}, torch.save),
         ({"best_acc_model": PLAIN, "best_loss_model": EMA}, torch.save),
         ({"state_dict": [PLAIN, EMA]}, torch.save),
         ({"state_dict": BOTH}, torch.save),
@@ -140,6 +141,13 @@ def test_several_sets_are_asked_about_and_each_answer_gives_its_own_function(loa
     for network, module in zip(networks, (MODEL, AVERAGE), strict=True):
         assert_computes(network, module)
     assert len({function_hash("file", network) for network in networks}) == 2
+
+
+@pytest.mark.parametrize("saved", [{"model": MODEL, "ema": EMA}, {"model": PLAIN, "ema": AVERAGE}])
+def test_a_pickled_module_and_a_state_dict_are_two_sets(load, saved):
+    with pytest.raises(UnstatedError) as asked:
+        load(saved, torch.save, normalize="none")
+    assert [reading.options for reading in asked.value.readings] == [{"weights": "model"}, {"weights": "ema"}]
 
 
 def test_a_second_question_builds_on_the_first_answer(load):
