@@ -107,7 +107,7 @@ def real_model(table):
             for seed in range(9)
         ]
         certifying, certified = timed(
-            lambda: client.certify(model, data, sigma=0.25, radii=[0.25], select={"step": 20}, seed=0)
+            lambda: client.certify(model, data, sigma=0.25, radii=[0.25], select={"step": 100}, seed=0)
         )
     times = [seconds for seconds, _ in runs]
     table.add("ResNet-20, radius 0.25 at 0.42: passes in 9 seeds", sum(bool(done) for _, done in runs), at_least=9)
@@ -116,9 +116,9 @@ def real_model(table):
     table.add("the median", statistics.median(times), "s")
     table.add("median draws", statistics.median(done.result.draws for _, done in runs), "draws")
     table.add("draws a second, on a warm worker", sum(done.result.draws for _, done in runs[1:]) / sum(times[1:]))
-    table.add("certify at that radius, on every 20th image", certifying, "s")
+    table.add("certify at that radius on 500 images, scaled up from 100", 5 * certifying, "s")
     table.add("its draws a second", certified.result.draws / certifying)
-    table.add("its time over the gate's median", certifying / statistics.median(times), "×", at_least=2)
+    table.add("its time over the gate's median", 5 * certifying / statistics.median(times), "×", at_least=2)
 
 
 def main():

@@ -1,6 +1,7 @@
 """What a schema says of its fields, for help texts and OpenAPI.
 
-Pydantic can read their docstrings as each class is defined, but that takes a fifth of a client's start. They are read on demand.
+Pydantic can read their docstrings as each class is defined, but that takes a fifth of a client's start. They are read
+on demand.
 """
 
 import ast
