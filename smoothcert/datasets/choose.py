@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
@@ -20,6 +21,9 @@ ArrayRole = Literal["inputs", "labels", "names", "other"]
 
 COLUMN_NAMES = "feature_names"
 """The array that names the columns of the inputs, as in scikit-learn's datasets."""
+UNFAIR_SUBSET = "smoothcert_unfair_subset"
+"""The array in which the client uploads `DatasetFacts.unfair_subset`, which only it can see."""
+_LONGEST_SIGN = 300
 
 _INPUTS = {"x", "xs", "data", "image", "images", "img", "imgs", "input", "inputs", "features", "samples", "pixel"}
 _LABELS = {"y", "ys", "label", "labels", "target", "targets", "lbl", "lbls", "class"}
@@ -31,6 +35,8 @@ def choose_samples(format: str, arrays: NamedArrays, options: DataOptions, limit
     arrays = _with_batches_joined(arrays)
     # The members of an .npz keep their suffix.
     arrays = {COLUMN_NAMES if is_named(name, COLUMN_NAMES) else name: load for name, load in arrays.items()}
+    signs = [arrays.pop(name)() for name in list(arrays) if is_named(name, UNFAIR_SUBSET)]
+    unfair = "".join(map(str, _whole(UNFAIR_SUBSET, signs[0], limits).flat[:1]))[:_LONGEST_SIGN] if signs else None
     if not arrays:
         raise InputError("The file holds no arrays. Save the samples with np.savez('data.npz', x=x, y=y).")
     notes: list[str] = []
@@ -39,11 +45,12 @@ def choose_samples(format: str, arrays: NamedArrays, options: DataOptions, limit
     beside = {name: load for name, load in arrays.items() if name != inputs_name}
     columns = _column_names(beside.pop(COLUMN_NAMES, None), inputs, limits)
     labels_name = _labels_name(beside, inputs_name, inputs, options, notes)
+    split = split_of(inputs_name)
+    samples = RawSamples(format, inputs, None, None, tuple(notes), columns=columns, split=split, unfair_subset=unfair)
     if labels_name is None:
-        return RawSamples(format, inputs, None, notes=tuple(notes), columns=columns, split=split_of(inputs_name))
+        return samples
     labels = _whole(labels_name, arrays[labels_name](), limits)
-    names = _class_names(beside, labels_name, labels, limits)
-    return RawSamples(format, inputs, labels, names, tuple(notes), columns=columns, split=split_of(inputs_name))
+    return replace(samples, labels=labels, class_names=_class_names(beside, labels_name, labels, limits))
 
 
 def _column_names(load: Callable[[], RawArray] | None, inputs: RawArray, limits: Limits) -> tuple[str, ...] | None:

@@ -15,9 +15,10 @@ from smoothcert.datasets.arrays import to_numpy
 from smoothcert.datasets.choose import role_of
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.datasets.entry import some
+from smoothcert.datasets.fairness import subset_sign
 from smoothcert.datasets.formats.image import pixels_of
 from smoothcert.datasets.layout import arrange
-from smoothcert.datasets.loaders import examples_of, listed_labels, stated_split
+from smoothcert.datasets.loaders import examples_of, listed_labels, parents_of, plain_label, stated_split
 from smoothcert.datasets.options import NO_LABELS, DataOptions
 from smoothcert.datasets.raw import RawArray, RawSamples
 from smoothcert.datasets.survey import Survey, facts_of, labels_of
@@ -33,7 +34,7 @@ Needed = Callable[[int], Sequence[int]]
 """From the number of examples to the rows that a job takes."""
 
 
-class Examples:
+class ExampleReader:
     """Reads rows, and refuses any that differs from the others in its form, or from itself when it is read again."""
 
     def __init__(self, source: Any) -> None:
@@ -58,6 +59,13 @@ class Examples:
             return (self.row(index)[None] for index in indices.tolist())
 
         return RawArray((len(indices), *self.shape), self.dtype, blocks)
+
+    def unfair_subset(self) -> str | None:
+        """Call it once the rows are read: their labels show whether to believe those that the source lists."""
+        parents = list(parents_of(self.source))
+        believed = bool(parents) and _agree(listed_labels(self.source), self.labels)
+        signs = (subset_sign(len(whole), at, listed_labels(whole), believed=believed) for whole, at in parents)
+        return next(filter(None, signs), None)
 
     def _read(self, index: int) -> NDArray[Any]:
         values, label = _input_and_label(self.source[index], index)
@@ -91,7 +99,7 @@ class Examples:
 
 def from_examples(source: Any, options: DataOptions, limits: Limits, needed: Needed | None = None) -> Dataset:
     """The rows that are `needed` and a random few are read and described now, and any other when it is asked for."""
-    examples = Examples(source)
+    examples = ExampleReader(source)
     count, everything = examples.count, np.arange(examples.count)
     limits.enforce("tensor_bytes", examples.row(0).nbytes, "The size in bytes of one input")
     labelled = options.labels != NO_LABELS and examples.labels[0] is not None
@@ -109,7 +117,8 @@ def from_examples(source: Any, options: DataOptions, limits: Limits, needed: Nee
     if labelled:
         unread = listed if listed and known else [examples.labels[int(read[0])]] * count
         given = to_numpy([examples.labels.get(index, label) for index, label in enumerate(unread)], "labels")
-    samples = RawSamples("dataset", inputs, given, split=stated_split(examples.source))
+    split = stated_split(examples.source)
+    samples = RawSamples("dataset", inputs, given, split=split, unfair_subset=examples.unfair_subset())
     labels = labels_of(samples, count, options)
     info = facts_of(samples, rows, survey, labels, options)
 
@@ -126,7 +135,7 @@ def from_examples(source: Any, options: DataOptions, limits: Limits, needed: Nee
 
 
 def _agree(listed: list[Any] | None, seen: Mapping[int, Any]) -> bool:
-    return listed is not None and all(_plain(listed[index]) == label for index, label in seen.items())
+    return listed is not None and all(listed[index] == label for index, label in seen.items())
 
 
 def _input_and_label(example: Any, index: int) -> tuple[NDArray[Any], Any]:
@@ -142,11 +151,7 @@ def _input_and_label(example: Any, index: int) -> tuple[NDArray[Any], Any]:
     values = parts[0]
     if isinstance(values, Image.Image):
         values = pixels_of(values, 1 if values.mode != "P" and Image.getmodebase(values.mode) == "L" else 3)
-    return np.array(to_numpy(values, "inputs")), _plain(parts[1]) if len(parts) == 2 else None
-
-
-def _plain(label: Any) -> Any:
-    return label.tolist() if hasattr(label, "tolist") else label
+    return np.array(to_numpy(values, "inputs")), plain_label(parts[1]) if len(parts) == 2 else None
 
 
 def _not_a_pair(fault: str, index: int) -> InputError:

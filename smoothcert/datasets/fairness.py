@@ -6,6 +6,7 @@ No check can show that a sample is fair. Each of these stops a fair one about on
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,10 @@ _TRAINING_PART = (
     "The inputs are the part that their file calls train, so they say nothing of unseen data. Read its test part, with "
     "split=test. If these played no part in training, save them under another name."
 )
+_WHOLE_DATASET = (
+    'Pass the whole Dataset, with select {"random": true, "count": N} for fewer inputs, or a part from '
+    "random_split. If this part is itself all the data that you care about, pass list(subset)."
+)
 
 _FALSE_ALARM = 1e-6
 _MOST_EXTRA_COPIES = 0.05
@@ -35,9 +40,40 @@ def selection_doubts(dataset: Dataset, pool: range, taken: Sequence[int], *, ind
     `independent` is the user's word that equal inputs are separate observations.
     """
     part = _TRAINING_PART if dataset.info.split == "train" else None
-    return list(
-        filter(None, [part, _order_doubt(dataset, pool), None if independent else _repeats_doubt(dataset, taken)])
-    )
+    cut = dataset.info.unfair_subset
+    subset = cut and f"The inputs are a Subset that is no fair sample of its Dataset: {cut}. {_WHOLE_DATASET}"
+    repeats = None if independent else _repeats_doubt(dataset, taken)
+    return list(filter(None, [part, subset, _order_doubt(dataset, pool), repeats]))
+
+
+def subset_sign(count: int, chosen: NDArray[np.int64], labels: Sequence[Any] | None, *, believed: bool) -> str | None:
+    """What shows that these are no random part of `count` examples, of which only the listed `labels` are known.
+
+    They are `believed` if they agree with the examples that were read.
+    """
+    chosen = np.unique(chosen)
+    if len(chosen) in (0, count):
+        return None
+    like = _like_a_selection(count, chosen)
+    if labels is None or not believed:
+        if like:
+            return "it was not taken at random, and the Dataset does not list its labels as `targets`"
+        if labels is None:
+            return None
+    names, classes = np.unique(list(map(repr, labels)), return_inverse=True)
+    sign = _class_share(classes, chosen, names.tolist(), "the Dataset")
+    return sign or (_class_pattern(classes, like) if like else None)
+
+
+def _like_a_selection(count: int, chosen: NDArray[np.int64]) -> range | None:
+    """One of the same kind, if these rising positions are more regular, or more bunched, than random ones would be."""
+    fewer = min(chosen, np.delete(np.arange(count), chosen), key=len)
+    size, steps = len(fewer), np.unique(np.diff(chosen))
+    log_choices = math.lgamma(count + 1) - math.lgamma(size + 1) - math.lgamma(count - size + 1)
+    if len(steps) == 1 and log_choices > math.log(count**2 / _FALSE_ALARM):
+        return range(0, size * int(steps[0]), int(steps[0]))
+    gap = np.abs((fewer + 0.5) / count - (np.arange(size) + 0.5) / size).max()
+    return range(size) if 2 * math.exp(-2 * size * gap**2) < _FALSE_ALARM else None  # Dvoretzky–Kiefer–Wolfowitz
 
 
 def _order_doubt(dataset: Dataset, taken: range) -> str | None:
@@ -50,26 +86,27 @@ def _order_doubt(dataset: Dataset, taken: range) -> str | None:
     labels = dataset.labels
     sign = None
     if labels is not None:
-        _, classes = np.unique(labels, return_inverse=True)
-        sign = _class_share(dataset, labels, taken) or _class_pattern(classes, taken)
+        numbers, classes = np.unique(labels, return_inverse=True)
+        named = dataset.info.class_names
+        names = [repr(named[number] if named else number) for number in numbers.tolist()]
+        positions = np.arange(taken.start, taken.stop, taken.step)
+        sign = _class_share(classes, positions, names, "the file") or _class_pattern(classes, taken)
     sign = sign or _trend(dataset, taken)
     return sign and f"The inputs are no fair sample of their file: {sign}. {TAKE_AT_RANDOM}"
 
 
-def _class_share(dataset: Dataset, labels: NDArray[np.int64], taken: range) -> str | None:
+def _class_share(classes: NDArray[np.intp], taken: NDArray[np.int64], names: Sequence[str], source: str) -> str | None:
     """A class that is far more or less common among the inputs taken, or among those left, than chance allows."""
-    numbers, classes, whole = np.unique(labels, return_inverse=True, return_counts=True)
-    inside = np.bincount(classes[taken.start : taken.stop : taken.step], minlength=len(whole))
-    shares, tails = whole / len(labels), []
+    whole, inside = np.bincount(classes), np.bincount(classes[taken], minlength=len(names))
+    shares, tails = whole / len(classes), []
     for counts in (inside, whole - inside):  # Binomial tails are heavier than those of draws without replacement.
         size = counts.sum()
         tails += [special.bdtr(counts, size, shares), special.bdtr(size - counts, size, 1 - shares)]
     least = np.min(tails, axis=0)
     if least.min() * len(tails) * len(whole) > _FALSE_ALARM:
         return None
-    worst, names = least.argmin(), dataset.info.class_names
-    name = repr(names[numbers[worst]]) if names else numbers[worst]
-    return f"class {name} is {inside[worst] / len(taken):.0%} of them, and {shares[worst]:.0%} of the file"
+    worst = int(least.argmin())
+    return f"class {names[worst]} is {inside[worst] / len(taken):.0%} of them, and {shares[worst]:.0%} of {source}"
 
 
 def _class_pattern(classes: NDArray[np.intp], taken: range) -> str | None:

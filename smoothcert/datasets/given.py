@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from smoothcert.datasets.arrays import column_names, from_arrays, to_numpy
-from smoothcert.datasets.choose import COLUMN_NAMES
+from smoothcert.datasets.choose import COLUMN_NAMES, UNFAIR_SUBSET
 from smoothcert.datasets.dataset import Dataset
-from smoothcert.datasets.examples import Examples, Needed, from_examples
-from smoothcert.datasets.loaders import holds_examples
+from smoothcert.datasets.examples import ExampleReader, Needed, from_examples
+from smoothcert.datasets.loaders import holds_examples, stated_split
 from smoothcert.datasets.options import NO_LABELS, DataOptions
 from smoothcert.errors import InputError
 from smoothcert.limits import Limits
@@ -38,18 +38,21 @@ def write_given(x: Any, y: Any, path: Path) -> None:
             arrays[COLUMN_NAMES] = np.array(names)
         np.savez(path, allow_pickle=False, **arrays)
         return
-    examples = Examples(x)
+    examples = ExampleReader(x)
     inputs = examples.array(np.arange(examples.count))
     header = {"descr": npy_format.dtype_to_descr(inputs.dtype), "fortran_order": False, "shape": inputs.shape}
+    part = "_train" if stated_split(examples.source) == "train" else ""
     with zipfile.ZipFile(path, "w") as archive:
-        with archive.open("x.npy", "w", force_zip64=True) as file:
+        with archive.open(f"x{part}.npy", "w", force_zip64=True) as file:
             npy_format.write_array_header_1_0(file, header)
             for block in inputs.blocks():
                 file.write(block.tobytes())
+        beside = {UNFAIR_SUBSET: np.array([sign])} if (sign := examples.unfair_subset()) else {}
         if examples.labels[0] is not None:
-            labels = to_numpy([examples.labels[index] for index in range(examples.count)], "labels")
-            with archive.open("y.npy", "w", force_zip64=True) as file:
-                np.save(file, labels, allow_pickle=False)
+            beside[f"y{part}"] = to_numpy([examples.labels[index] for index in range(examples.count)], "labels")
+        for name, array in beside.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
 
 
 def _are_examples(x: Any, y: Any) -> bool:

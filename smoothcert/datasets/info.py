@@ -47,6 +47,8 @@ class DatasetFacts:
     """The part that was read, where the names inside the upload say which it is."""
     first_label: int = 0
     """What was subtracted from the numbers that the file has as labels."""
+    unfair_subset: str | None = None
+    """What shows that the inputs, which were given as a torch Subset, are no random part of its Dataset."""
 
     @property
     def shape_recorded(self) -> bool:

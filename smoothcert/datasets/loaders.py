@@ -1,10 +1,11 @@
 """What torch.utils.data says of a source of examples, without reading one. It never imports torch itself."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from smoothcert.datasets.names import SPLITS
@@ -59,7 +60,26 @@ def listed_labels(examples: Any) -> list[Any] | None:
         found = listed_labels(kept[name]) if name in _FILE_LISTS else name and kept[name]
     if _length(found) != len(examples):
         return None
-    return list(found.tolist() if hasattr(found, "tolist") else found)
+    return found.tolist() if hasattr(found, "tolist") else list(map(plain_label, found))
+
+
+def plain_label(label: Any) -> Any:
+    return label.tolist() if hasattr(label, "tolist") else label
+
+
+def parents_of(examples: Any) -> Iterator[tuple[Any, NDArray[np.int64]]]:
+    """Each Dataset that these examples come from, through any Subsets, and their positions in it."""
+    cuts: dict[int, tuple[Any, list[NDArray[np.int64]]]] = {}
+    for part in examples.datasets if _is(examples, "ConcatDataset") else [examples]:
+        whole, positions = part, np.arange(len(part))
+        while _is(whole, "Subset"):
+            whole, positions = whole.dataset, np.asarray(whole.indices, np.int64)[positions]
+        cuts.setdefault(id(whole), (whole, []))[1].append(positions % max(len(whole), 1))
+    for whole, parts in cuts.values():
+        if whole is not examples:
+            yield whole, np.concatenate(parts)
+        if _is(whole, "ConcatDataset"):
+            yield from parents_of(whole)
 
 
 def stated_split(examples: Any) -> str | None:

@@ -50,6 +50,8 @@ class RawSamples:
     """The part of a dataset that they are named as."""
     batched: bool = False
     """Whether the first axis of `inputs` is known to count them."""
+    unfair_subset: str | None = None
+    """See `DatasetFacts`."""
 
 
 def rows_per_block(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:

@@ -122,5 +122,6 @@ def facts_of(
         units_stated=options.divide_by is not None,
         columns=samples.columns if len(rows.given_shape) == 1 else None,
         split=samples.split,
+        unfair_subset=samples.unfair_subset,
         first_label=options.first_label or 0,
     )
