@@ -58,7 +58,9 @@ _OTHER_FORMATS = {
     rb"\s*<(!DOCTYPE|!doctype|html|\?xml)": "a web page or XML, as a failed download leaves. Download the data again",
     rb"\s*(\{\s*\"|\[\s*[\[{])": f"JSON. Load it, then {_SAVE}",
 }
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_CONTROL = re.compile(rb"\x00+|[\x01-\x08\x0e-\x19\x1c-\x1f]")
+_BYTES_PER_STRAY = 20
+"""Random bytes have a control byte in every ten."""
 
 
 def kind_of(entry: Entry) -> FileKind:
@@ -78,12 +80,26 @@ def kind_of(entry: Entry) -> FileKind:
 def unreadable(entry: Entry) -> InputError:
     """The refusal of a file whose kind is "other"."""
     head = _head(entry)
-    cause = _other_format(head) or (
-        "in no format that smoothcert knows, or it is cut short. The formats are .npz, .npy, safetensors, .pt, "
-        ".mat, HDF5, IDX, CIFAR's batches, CSV, Parquet, .xlsx, images, WAV, and zip or tar archives of these. "
-        f"From Python, use {_SAVE}"
+    cause = (
+        _other_format(head)
+        or _spoilt_text(head)
+        or (
+            "in no format that smoothcert knows, or it is cut short. The formats are .npz, .npy, safetensors, .pt, "
+            ".mat, HDF5, IDX, CIFAR's batches, CSV, Parquet, .xlsx, images, WAV, and zip or tar archives of these. "
+            f"From Python, use {_SAVE}"
+        )
     )
     return InputError(f"Cannot read {entry.title}: it is {cause if head else 'empty'}.")
+
+
+def _spoilt_text(head: bytes) -> str | None:
+    """For what is lines of text but for a few bytes, or for a run of NULs such as a crash leaves."""
+    found = _CONTROL.search(head)
+    if not found or b"\n" not in head or _BYTES_PER_STRAY * len(_CONTROL.findall(head)) > len(head.replace(b"\0", b"")):
+        return None
+    line, byte = head.count(b"\n", 0, found.start()) + 1, found[0][0]
+    what = f"the control byte {byte:#04x}" if byte else "a NUL byte"
+    return f"text with {what} in line {line:,}. Remove it, or export the table again as CSV UTF-8"
 
 
 def _other_format(head: bytes) -> str | None:

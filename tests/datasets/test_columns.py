@@ -112,3 +112,10 @@ def test_the_part_that_was_read_is_recorded(load):
     assert load(data_files.npz(x_train=X, y_train=Y)).info.split == "train"
     assert load(data_files.class_folders(*data_files.images(2), "set/train/")).info.split == "train"
     assert load(data_files.npz(x=X, y=Y)).info.split is None
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("top", ["# index of refraction\n", "# run id 7b\n", "# made last week\na,b,c\n"])
+def test_a_remark_with_a_word_for_each_column_is_no_header(load, top, delimiter):
+    dataset = load(f"{top}1.5,2.5,3.5\n4.5,5.5,6.5\n".replace(",", delimiter))
+    assert dataset.take([0, 1]).tolist() == [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]

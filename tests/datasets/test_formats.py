@@ -139,6 +139,7 @@ def test_a_matlab_table_keeps_its_units(load):
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b'{"x": [[1, 2]]}', "JSON"),
         (zipped({"xl/workbook.bin": b"<a/>"}), "Save the sheet as CSV"),
+        (b"a,b,label\n1.5,2.5,cat\n2.5,3.5,d\0og\n", "NUL byte in line 3"),
         (bytes(range(256)), r"np\.savez"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -25,6 +25,7 @@ from smoothcert.errors import InputError, Reading, UnstatedError
 
 _IDENTIFIERS = {"id", "index", "idx", "row", "row id", "sample id", "unnamed 0", "#"}
 _REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments"}
+_PROSE = {"of", "the", "by", "from", "for", "with", "in", "on", "and", "to", "is", "are"}
 _FEWEST_PANDAS_COLUMNS = 4
 
 
@@ -170,11 +171,9 @@ def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
         )
         headed = any(earlier.filled() >= max(width - 1, 2) for earlier in above)
         if is_row and (headed or not (label_columns(line) or _is_numbered_header(sheet, line))) and not line.is_comment:
-            above = [_uncommented(earlier, width) for earlier in above]
-            headers = [earlier for earlier in above if earlier.filled() >= max(width - 1, min(width, 2))]
-            headers = [
-                earlier for earlier in headers if earlier.looks_like_header or _is_numbered_header(sheet, earlier)
-            ]
+            plain = _headers(sheet, (earlier for earlier in above if not earlier.cell(0).startswith("#")), width)
+            bare = (_uncommented(earlier, width, spaced=sheet.delimiter.isspace()) for earlier in above)
+            headers = plain or _headers(sheet, bare, width)
             return max(headers, key=lambda earlier: (earlier.filled() <= width, earlier.filled()), default=None), line
         above.append(line)
     raise InputError(
@@ -183,7 +182,12 @@ def _find_start(sheet: Sheet) -> tuple[Line | None, Line]:
     )
 
 
-def _uncommented(line: Line, width: int) -> Line:
+def _headers(sheet: Sheet, lines: Iterable[Line], width: int) -> list[Line]:
+    wide = (line for line in lines if line.filled() >= max(width - 1, min(width, 2)))
+    return [line for line in wide if line.looks_like_header or _is_numbered_header(sheet, line)]
+
+
+def _uncommented(line: Line, width: int, *, spaced: bool) -> Line:
     """np.savetxt writes "# " before its header, and leaves the header's delimiter to the user."""
     if not line.cell(0).startswith("#") or line.cell(0).startswith("# of "):
         return line
@@ -192,7 +196,12 @@ def _uncommented(line: Line, width: int) -> Line:
         return line
     text = " ".join(names)
     forms = ([name.rstrip(",;") for name in names], re.split(r"\s*[,;\t]\s*", text), text.split())
-    return next((Line(line.number, form) for form in forms if len(form) == width), line)
+    header = next((Line(line.number, form) for form in forms if len(form) == width), line)
+    # A remark may have as many words as the table has columns, and its "index" must not cost a feature.
+    spoken = set(text.lower().split())
+    is_remark = spoken & _PROSE or (spoken & _IDENTIFIERS and not label_columns(header))
+    by_spaces = header.cells == text.split() and (spaced or " " in line.cell(0).lstrip("# "))
+    return Line(line.number, ["#"]) if by_spaces and is_remark else header
 
 
 def _is_numbered_header(sheet: Sheet, line: Line) -> bool:
