@@ -94,6 +94,7 @@ def compare_readers(table):
             {"": data_files.hdf5({"compression": 1}, x=x[:3000] // 16, y=y[:3000])},
             read_hdf5,
         ),
+        "xlsx, 3,000 rows of 30": ({"": data_files.xlsx(sheet[:3001])}, read_xlsx),
         "xlsx, 10,000 rows of 30": ({"": data_files.xlsx(sheet)}, read_xlsx),
         "WAV, 1,000 files of a second": ({f"{number % 10}/{number}.wav": sound for number in range(1000)}, read_wav),
     }
