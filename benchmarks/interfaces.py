@@ -26,6 +26,7 @@ MODEL, DATA, GENERATOR = {"model": demo.CLASSIFIER}, {"dataset": demo.IMAGES}, {
 # A kind's files, its fixed fields, and the fields of a small and of a large job.
 KINDS = {
     "certify": (MODEL | DATA, {"sigma": 0.5}, {"n": 1000, "count": 1}, {"n": 10_000, "count": 16}),
+    "gate": (MODEL | DATA, {"sigma": 0.5, "radius": 0.5}, {"min_accuracy": 0.5}, {"min_accuracy": 0.71}),
     "predict": (MODEL | DATA, {"sigma": 0.5}, {"count": 1}, {"count": 100}),
     "smoothing_bound": (MODEL | DATA, {"sigma": 0.5, "n": 1000}, {"count": 1}, {"count": 16}),
     "sweep": (MODEL | DATA, {"sigmas": [0.25, 0.5], "n": 1000}, {"count": 1}, {"count": 50}),

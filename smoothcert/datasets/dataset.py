@@ -115,7 +115,7 @@ class Dataset:
         present, names = self.info.columns or (), tuple(names)
         if names == present:
             return self
-        places = _places(present)
+        places = column_places(present)
         if missing := [name for name in names if name not in places]:
             taken = {places[name] for name in names if name in places}
             unused = [name for place, name in enumerate(present) if place not in taken]
@@ -155,10 +155,10 @@ class Dataset:
         return self
 
 
-def _places(columns: Sequence[str]) -> dict[str, int]:
+def column_places(columns: Sequence[str]) -> dict[str, int]:
     """Each column by its name, and by the identifier that an ONNX export makes of it, if no other has that too.
 
-    >>> _places(["petal width (cm)", "2nd"])
+    >>> column_places(["petal width (cm)", "2nd"])
     {'petal_width__cm_': 0, '_2nd': 1, 'petal width (cm)': 0, '2nd': 1}
     """
     spelt = [re.sub(r"^(?=\d)|[^\w+]", "_", name) for name in columns]

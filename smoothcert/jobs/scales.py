@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smoothcert.datasets.dataset import Dataset, _places
+from smoothcert.datasets.dataset import Dataset, column_places
 from smoothcert.datasets.entry import some
 from smoothcert.errors import InputError
 from smoothcert.jobs.cache import kept_with
@@ -61,7 +61,7 @@ def _refusal(message: str) -> InputError:
 
 def _in_order_of(names: tuple[str, ...], values: NDArray[np.float64], table: Dataset) -> NDArray[np.float64]:
     """From one value for each column of the `table`."""
-    places = _places(table.info.columns or ())
+    places = column_places(table.info.columns or ())
     return values[[places[name] for name in names]]
 
 
@@ -69,7 +69,7 @@ def _by_name(stated: dict[str, float], columns: tuple[str, ...], names: tuple[st
     """A feature may be called as the data's `columns` or the model's `names` have it. An export respells some."""
     if names is None:
         raise _refusal("The inputs have no column names. Give the scales as a list, in the order of the features.")
-    keys, places, known = list(stated), _places(list(stated)), _places(columns)
+    keys, places, known = list(stated), column_places(list(stated)), column_places(columns)
     taken = {places[name] for name in names if name in places}
     if strays := [key for place, key in enumerate(keys) if place not in taken and key not in known]:
         raise _refusal(f"The inputs have no feature called {some(strays)}.")

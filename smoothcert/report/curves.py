@@ -38,8 +38,6 @@ class Curve:
     """None where no bound on unseen data follows: for a log, which has no α, and for a sample that is not fair."""
     confidence: float = 0.95
     scales: Scales | None = None
-    capped: bool = True
-    """Whether `largest` is the limit of n. In a log, only several inputs at that very radius show that."""
 
     @classmethod
     def of_job(cls, name: str, found: Certificates) -> "Curve":
@@ -65,17 +63,20 @@ class Curve:
         kept = [
             radius for label, prediction, radius in rows if label is not None and counts_as_certified(label, prediction)
         ]
-        abstained, largest = log.predictions.count(None), max(log.radii)
-        capped = largest > 0 and log.radii.count(largest) > 1
-        return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, largest, capped=capped)
+        abstained = log.predictions.count(None)
+        return cls(log.name, len(log.radii), abstained, np.sort(kept), log.labels is not None, max(log.radii))
 
     @property
     def average(self) -> float:
         """Wrong and abstained inputs count as 0."""
         return float(self.reached.sum() / self.inputs)
 
+    def reaches(self, radius: float) -> bool:
+        return radius in self.decided if self.decided else radius <= self.largest
+
     def speaks_of(self, radius: float) -> bool:
-        return radius in self.decided if self.decided else radius <= self.largest or not self.capped
+        """A log does not record what its n can reach, so its claims are repeated at every radius."""
+        return self.norm is None or self.reaches(radius)
 
     @property
     def bounded(self) -> bool:
@@ -109,7 +110,7 @@ class Curve:
             if len(corners) > most:
                 even = corners[np.searchsorted(corners, np.linspace(0, corners[-1], most // 2))]
                 corners = np.union1d(even, thinned(self.reached, most // 2))
-            end = self.largest if self.capped else max(self.largest, np.nextafter(corners[-1], np.inf))
+            end = self.largest if self.norm else max(self.largest, np.nextafter(corners[-1], np.inf))
             radii = np.union1d(corners, [end])
         band = self.band(radii) if banded and self.bounded else None
         shape: SeriesShape = "points" if self.decided else "falling"
@@ -131,7 +132,7 @@ def default_radii(curves: Sequence[Curve]) -> list[float]:
 
 def typical_radius(curves: Sequence[Curve], radii: Sequence[float]) -> float:
     """One radius to speak of, near σ. A job's results play no part in the choice, so a bound there stays valid."""
-    shared = [radius for radius in radii if all(curve.speaks_of(radius) for curve in curves)]
+    shared = [radius for radius in radii if all(curve.reaches(radius) for curve in curves)]
     aim = max(curve.largest for curve in curves) / 4
     return min((radius for radius in shared if radius > 0), key=lambda radius: abs(radius - aim), default=0.0)
 

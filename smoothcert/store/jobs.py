@@ -71,6 +71,8 @@ class JobStore:
         return upload.info
 
     def _following(self, owner: str, request: JobRequest) -> JobRequest:
+        if type(request).following is JobRequest.following:
+            return request
         for cited in request.file_refs():
             if cited.role == "job":
                 self.inspected(owner, cited)

@@ -214,7 +214,7 @@ class TestSweep:
         best = [(point.radius, point.sigma, point.accuracy) for point in result.best]
         assert best[:3] == [(0, 0.1, 0.75), (0.2, 0.1, 0.5), (1, 1, 0.25)]
         assert result.best[0].lower_bound == pytest.approx(stats.beta.ppf(0.05 / 2, 3, 2) - 0.001)
-        assert [point.accuracy for point in result.levels[1].certified_accuracy] == [0.75, 0.5, 0, 0]
+        assert [point.accuracy for point in result.levels[1].certified_accuracy] == [0.75, 0.5, None, None]
 
     def test_without_labels_there_are_gaps_but_no_best(self, linear):
         result = run("sweep", linear, self.DATA[0], sigmas=[0.5], n=1000).result

@@ -17,7 +17,8 @@ from tests.cli.running import cli
 from tests.support.halfplane import assert_certified, data_bytes, write_files
 from tests.support.service import eventually
 
-CERTIFY = "certify halfplane.safetensors points.npz --sigma 1/4 --n 2e3 --stopping fixed --seed 1"
+FILES = "certify halfplane.safetensors points.npz"
+CERTIFY = f"{FILES} --sigma 1/4 --n 2e3 --stopping fixed --seed 1"
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def test_options_reach_the_request_however_they_are_typed(radii):
     result = json.loads(cli(f"{CERTIFY} {radii} --start 1 --select-step 2 --dry-run --json").stdout)
     request = result["provenance"]["request"]
     assert (result["kind"], request["radii"], request["n"]) == ("dry_run", [0.1, 0.2], 2000)
-    assert request["select"] == {"start": 1, "step": 2, "count": None}
+    assert [request["select"][name] for name in ("start", "step", "count")] == [1, 2, None]
 
 
 def test_upload_options_change_the_model(anywhere):
@@ -100,7 +101,7 @@ def test_a_detached_job_is_read_listed_and_deleted(service, monkeypatch):
 
 
 def test_ctrl_c_cancels_the_job_on_the_service(service):
-    words = [*CERTIFY.split(), "--n=1e8", "--seed=4711", f"--url={service.url}"]
+    words = [*FILES.split(), "--sigma=1/4", "--stopping=fixed", "--n=1e8", "--seed=4711", f"--url={service.url}"]
     command = [sys.executable, "-m", "smoothcert.cli.main", *words]
     restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A test run in the background ignores it.
     with (
@@ -118,14 +119,14 @@ def test_ctrl_c_cancels_the_job_on_the_service(service):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("certify halfplane.safetensors --sigma 1", "DATASET"),
+        ("certify halfplane.safetensors --sigma 1", "either dataset or inputs"),
         ("certify halfplane.safetensors points.npz", "--sigma"),
         ("certify absent.pth points.npz --sigma 1", "no file or folder 'absent.pth'"),
         ("certify model_0123456789 points.npz --sigma 1", "--url"),
-        (f"{CERTIFY} --sigma 0,25", "not a number"),
-        (f"{CERTIFY} --sigma nan", "finite"),
-        (f"{CERTIFY} --n 2.5", "integer"),
-        (f"{CERTIFY} --n 5", "at least 10"),
+        (f"{FILES} --sigma 0,25", "not a number"),
+        (f"{FILES} --sigma nan", "finite"),
+        (f"{FILES} --sigma 1 --n 2.5", "integer"),
+        (f"{FILES} --sigma 1 --n 5", "at least 10"),
         (f"{CERTIFY} --save absent/result.json", "not a folder"),
         (f"{CERTIFY} --save points.npz", "would replace"),
         (f"{CERTIFY} --device cuda:99", "CUDA devices"),

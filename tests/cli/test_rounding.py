@@ -56,7 +56,7 @@ CLAIMS = {
     "at least": """radius average_radius largest_radius certified_radius certificate p_lower lower low lower_bound
         accuracy clean_accuracy noisy_accuracy adversarial_accuracy float32_agreement first second converged suprema
         maximum witnessed TransferPoint.estimate fooled_within fooled_within_balanced fooled_within_equal_classes
-        both_fooled_within checkerboard_fooled_within""",
+        both_fooled_within checkerboard_fooled_within average_change changes""",
     "at most": """halfspace wu wu_simple kumar_iid kumar_generalized_gaussian hayes_divergence wu_rx wu_rx_simple r_x
         p_value p_upper p_inside_upper p_needed vote_rates allowance upper high upper_bound error kappa distance
         class_upper_bounds disagreement_upper_bound witness witness_normalized mean_witness estimate plain_estimate
@@ -65,7 +65,7 @@ CLAIMS = {
         latent_mean_equal_classes image_quantile image_mean""",
     "exactly": """sigma alpha alpha_elsewhere confidence quantile exponent tolerance radii p threshold grid_step
         divided_by Normalizer.mean std epsilon consistency_weight momentum weight_decay min_accuracy GateAnswer.radius
-        Requirement.radius""",
+        Requirement.radius GateRequirement.radius GateResult.radius values scale""",
     "about": """mean quantiles difference disagreement class_probabilities value_range image_norm input_norm mean_norm
         mean_image_norm mean_latent_norm learning_rate loss discriminator_loss spread estimated_seconds
         draws_per_second""",

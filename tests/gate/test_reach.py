@@ -1,8 +1,6 @@
-"""What a job or a log cannot know is a dash, never a zero, and never a bound."""
+"""What a job cannot know is a dash, never a zero, and never a bound."""
 
 import io
-
-import pytest
 
 from smoothcert.datasets.entry import Entry
 from smoothcert.report.compose import build
@@ -33,9 +31,13 @@ def test_no_winner_is_named_where_one_job_cannot_reach():
     assert (beyond.first, beyond.second) == (None, None)
 
 
-@pytest.mark.parametrize("first", [saved, lambda **fields: log_of(saved(**fields))], ids=["job", "log"])
-def test_tables_and_their_exports_have_a_dash(first):
-    report = build([first(**SHORT), saved(**LONG)], radii=[0.25, 1.0])
+def test_a_log_is_not_said_to_lose_beyond_its_largest_radius():
+    assert "At radius 0.05" in build([log_of(saved(**SHORT)), saved(**LONG)], radii=[0.05, 0.76]).answer
+    assert "0.76" not in build([log_of(saved(**SHORT)), saved(**LONG)], radii=[0.76]).answer
+
+
+def test_tables_and_their_exports_have_a_dash():
+    report = build([saved(**SHORT), saved(**LONG)], radii=[0.25, 1.0])
     short, long = report.tables["accuracy"].texts()
     assert (short[2], long[2] != "–") == ("–", True)
     assert "At radius 0.25" in report.answer

@@ -1,7 +1,7 @@
 """Every result says which function it is about, and holds enough to run it again."""
 
 import hashlib
-import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -211,15 +211,8 @@ def test_the_gate_a_comparison_and_a_report_open_with_the_function(tmp_path, fil
 
 
 def test_a_result_of_the_first_release_still_opens(tmp_path, files, capsys):
-    request = {"kind": "smoothing_bound", "model": "m", "dataset": "d", "sigma": 0.25, "n": 200, "r_x": False}
-    old = smoothcert.run(request | {"seed": 0}, {"m": files[0], "d": files[1]}).saved().model_dump(mode="json")
-    result = old["result"]
-    del result["functions"], result["preflight"]["intake"], result["engine"]["grid_step"]
-    del result["provenance"]["date"], result["preflight"]["sample"]
-    for source in result["provenance"]["files"].values():
-        del source["options"], source["function_sha256"]
-    result["provenance"]["request"]["confidence"] = result["certification"]["confidence"] = 0.05
-    (path := tmp_path / "old.json").write_text(json.dumps(old))
+    """The first release itself saved this `smoothing_bound` result, at a confidence of 0.05."""
+    path = Path(__file__).with_name("first_release_result.json")
     for text in (printed(SavedJob.read(path), capsys), *outputs_of(path, tmp_path)):
         assert "not recorded" in text
     with pytest.raises(InputError, match="confidence"):

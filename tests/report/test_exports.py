@@ -91,15 +91,15 @@ def test_the_command_writes_what_is_asked_and_overwrites_nothing_else(tmp_path, 
     assert (tmp_path / "report.html").read_text() == "mine"
     assert "a/log.csv" in (tmp_path / "report-2.html").read_text()
 
-    assert report("a/log.csv", "--name", "Theirs", "--export", "out", "-o", "lower-bounds.md").exit_code == 0
-    tables = [f"{name}.{form}" for name in ("accuracy", "lower-bounds") for form in ("csv", "md", "tex")]
+    assert report("a/log.csv", "--name", "Theirs", "--export", "out", "-o", "accuracy.md").exit_code == 0
+    tables = [f"accuracy.{form}" for form in ("csv", "md", "tex")]
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "report.html",
         "accuracy.svg",
         "accuracy.pdf",
         *tables,
     }
-    assert re.search("Confidence.*Theirs", (tmp_path / "lower-bounds.md").read_text(), re.DOTALL)
+    assert "Theirs" in (tmp_path / "accuracy.md").read_text()
 
     for arguments, message in [
         (["a/log.csv", "-o", "a/log.csv"], "would be overwritten"),

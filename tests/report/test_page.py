@@ -183,7 +183,7 @@ def test_every_kind_starts_from_a_form_that_has_all_its_fields(browser, idle):
         (store.datasets, DatasetOptions()),
     ]:
         uploads.add("forms", options, b"No worker will read this.")
-    typed = {"sigma": "0.5", "sigmas": "0.25 0.5", "architecture": "lenet"}
+    typed = {"sigma": "0.5", "sigmas": "0.25 0.5", "architecture": "lenet", "radius": "0.1", "min_accuracy": "0.5"}
     with watched_page(browser, service.url, viewport=PHONE) as page:
         page.goto(service.url)
         page.locator("#key").fill(key)
@@ -212,7 +212,7 @@ def test_the_live_figure_of_every_kind(browser, idle):
             saved = source(name).job.model_dump(mode="json")
             kind, request = saved["result"]["kind"], saved["result"]["provenance"]["request"]
             html = page.evaluate(draw, [{"kind": kind, "request": request}, saved["rows"]])
-            assert (html is None) == (kind in ("predict", "generator_bound"))
+            assert (html is None) == (kind in ("predict", "generator_bound", "gate"))
             assert not re.search("NaN|undefined|Infinity", html or "")
             assert not (request.get("radii") and "polyline" in html)
 
