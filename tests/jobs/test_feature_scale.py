@@ -188,6 +188,9 @@ def test_scales_follow_columns_that_the_model_reorders_respells_or_leaves_out(pa
     assert outcome.result.preflight.scales.values == scales.tolist()
     assert 0.7 < shares_of_the_truth(outcome, frame, pipeline, scales.to_numpy()).max() <= 1
     assert verify(outcome.saved()).verified
+    request = {"kind": "sweep", "model": "m", "dataset": "d", "sigmas": [0.5], "n": 100, "select": {"count": 10}}
+    swept = smoothcert.run(request | {"feature_scale": stated}, dict(zip("md", files, strict=True)))
+    assert swept.result.levels[0].preflight.scales.values == scales.tolist()
 
 
 def test_refusals_of_scales_by_name_give_advice_that_works(tmp_path):

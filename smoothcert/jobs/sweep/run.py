@@ -69,8 +69,9 @@ def _function(request: SweepRequest, number: int, plan: SamplingPlan, context: C
 def _plan_level(request: SweepRequest, number: int, context: Context) -> LevelPlan:
     model, sigma = request.model_at(number), request.sigmas[number]
     try:
-        dataset = fitted_to(context.resources.dataset(request.dataset), context.resources.model(model))
-        scales = scales_for(request.feature_scale, dataset, dataset, context.resources.model(model).feature_names)
+        as_read, network = context.resources.dataset(request.dataset), context.resources.model(model)
+        dataset = fitted_to(as_read, network)
+        scales = scales_for(request.feature_scale, as_read, dataset, network.feature_names)
         level = request.level(number, scales.free(dataset.shape) if scales else math.prod(dataset.shape))
         return LevelPlan(request=level, plan=plan_certifying(level, context))
     except InputError as error:
