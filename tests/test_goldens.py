@@ -2,6 +2,8 @@
 
 import json
 import pkgutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 
@@ -27,7 +29,9 @@ def test_the_openapi_document():
 
 
 def test_every_help():
-    assert goldens.helps() == recorded("help.txt")
+    """In a new process: click keeps a command's first help option, and other tests call commands without `main`."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        assert fresh.submit(goldens.helps).result() == recorded("help.txt")
 
 
 def test_seeded_rows_of_every_kind():
