@@ -108,8 +108,8 @@ def following(
     request: JobRequest, files: Mapping[str, Any], options: Mapping[str, Options]
 ) -> tuple[JobRequest, Mapping[str, Any], Mapping[str, Options]]:
     """For a prediction that cites a certification: with that job's settings, and its options under those given."""
-    id = getattr(request, "job", None)
-    if request.kind != "predict" or id is None or id not in files:
+    id = request.followed
+    if id is None or id not in files:
         return request, files, options
     given = SavedJob.read(files[id]) if isinstance(files[id], str | PathLike) else files[id]
     if isinstance(given, SavedJob) and given.result.kind in ("certify", "gate"):

@@ -82,8 +82,13 @@ class JobRequest(Request):
             fields["select"] = select.model_copy(update={"seed": seed})
         return self.model_copy(update=fields)
 
+    @property
+    def followed(self) -> str | None:
+        """The id of the job whose settings this request takes, if there is one."""
+        return None
+
     def following(self, earlier: "JobRequest") -> Self:
-        """This request, with whatever it takes from that of the job that it cites."""
+        """This request, with whatever it takes from that of the `followed` job."""
         return self
 
     @property

@@ -71,10 +71,8 @@ class JobStore:
         return upload.info
 
     def _following(self, owner: str, request: JobRequest) -> JobRequest:
-        if type(request).following is JobRequest.following:
-            return request
         for cited in request.file_refs():
-            if cited.role == "job":
+            if cited.role == "job" and cited.id == request.followed:
                 self.inspected(owner, cited)
                 earlier = self.summary(owner, cited.id)
                 request = request.following(KINDS[earlier.kind].request.recorded(earlier.request))

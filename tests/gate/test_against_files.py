@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from safetensors.torch import save_file
 
 import smoothcert
 from smoothcert.api.replaying import replay
@@ -23,10 +22,7 @@ from tests.support import halves, toys
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("files")
-    save_file(halves.model().state_dict(), folder / "model.safetensors")
-    np.savez(folder / "data.npz", **dict(zip("xy", halves.by_class(200), strict=True)))
-    return folder / "model.safetensors", folder / "data.npz"
+    return halves.write_files(tmp_path_factory.mktemp("files"), 200)
 
 
 @pytest.fixture(scope="module")

@@ -10,11 +10,9 @@ from xml.etree import ElementTree as ET
 
 import click
 import httpx2
-import numpy as np
 import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
-from safetensors.torch import save_file
 
 import smoothcert
 from smoothcert.cli.command import Command
@@ -39,10 +37,7 @@ def said(outcome):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gate")
-    save_file(halves.model().state_dict(), folder / "model.safetensors")
-    np.savez(folder / "data.npz", **dict(zip("xy", halves.by_class(600), strict=True)))
-    return folder / "model.safetensors", folder / "data.npz"
+    return halves.write_files(tmp_path_factory.mktemp("gate"), 600)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Two classes, of which one is always robust and the other often not, so that an unfair sample shows."""
 
 import numpy as np
+from safetensors.torch import save_file
 from scipy import stats
 
 from tests.support import toys
@@ -27,3 +28,10 @@ def by_class(inputs=1000):
 
 def shuffled(inputs=1000, seed=0):
     return data(np.random.default_rng(seed + 1).integers(2, size=inputs), seed)
+
+
+def write_files(folder, count):
+    """The model's file, and that of `by_class(count)`."""
+    save_file(model().state_dict(), folder / "model.safetensors")
+    np.savez(folder / "data.npz", **dict(zip("xy", by_class(count), strict=True)))
+    return folder / "model.safetensors", folder / "data.npz"

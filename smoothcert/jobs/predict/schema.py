@@ -39,6 +39,10 @@ class PredictRequest(SamplingRequest, InputsRequest):
         ]
         return [ref for ref in cited if ref.id]
 
+    @property
+    def followed(self) -> str | None:
+        return self.job
+
     def following(self, earlier: JobRequest) -> Self:
         """The job checks later that the files are those that were certified."""
         if not isinstance(earlier, SmoothingRequest) or earlier.dry_run:

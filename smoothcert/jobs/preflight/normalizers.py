@@ -27,7 +27,7 @@ def check_normalizers(request: JobRequest, context: Context) -> list[str]:
     """Notes on the job's classifiers. Raises UnstatedError for one whose normaliser the user must state."""
     if request.kind == "train":  # Its model records the normaliser that it was trained behind, whichever that is.
         return []
-    if request.kind == "predict" and any(cited.role == "job" for cited in request.file_refs()):
+    if request.followed:
         return []  # The certification settled it, and this job has been checked to run the same function.
     notes = []
     for cited in request.file_refs():
