@@ -1,6 +1,6 @@
 """Fixed n on the CPU, through HTTP, beside the plain loop in float32 at its best batch. The sides take turns.
 
-python -m benchmarks.engine [MODEL... | library]
+python -m benchmarks.engine [MODEL...]
 """
 
 import statistics
@@ -30,7 +30,6 @@ from tests.support.service import running_service
 
 GREY, CIFAR, IMAGENET = (1, 28, 28), (3, 32, 32), (3, 224, 224)
 SIGMA, ROUNDS, JOB_SECONDS, PLAIN_SECONDS = 0.25, 3, 6, 1.5
-LONG_JOB_SECONDS = 20
 JOB = {"sigma": SIGMA, "stopping": "fixed", "n0": 16}
 
 
@@ -173,33 +172,14 @@ def compare(table, client, name, folder):
             table.add(f"{name}: ratio to the {peer} at a batch of 1,000", gain, "×", at_least=2)
 
 
-def long_library_calls(table):
-    """Each call copies, checks and prepares its module anew, which a job of a few seconds hardly earns back."""
-    for name in UNTUNED:
-        (shape, batches, target, _), module = MODELS[name], untuned(name)
-        x = np.random.default_rng(0).random((1, *shape), np.float32)
-        certify, one = partial(smoothcert.certify, module, x, **JOB), torch.from_numpy(x[0])
-        n = int(LONG_JOB_SECONDS * certify(n=16).result.engine.draws_per_second)
-        table.add(f"{name}, module: a second call, of 32 draws", timed(partial(certify, n=16))[0], "s")
-        batch = best_plain_rate(module, one, batches)[0]
-        before = plain_rate(module, one, batch=batch, seconds=PLAIN_SECONDS)
-        seconds, outcome = timed(partial(certify, n=n))
-        plain = (before + plain_rate(module, one, batch=batch, seconds=PLAIN_SECONDS)) / 2
-        ratio = outcome.result.draws / seconds / plain
-        table.add(f"{name}, module: ratio in a call of {seconds:.0f} s", ratio, "×", at_least=target)
-
-
 def main():
     keep_freed_memory()  # For the plain loop too.
     warnings.simplefilter("ignore")
     table = Table(f"Fixed n through HTTP, on {torch.get_num_threads()} cores")
     with running_service(device="cpu") as service, smoothcert.Client(service.url) as client:
-        for name in sys.argv[1:] or [*MODELS, "library"]:
+        for name in sys.argv[1:] or MODELS:
             with tempfile.TemporaryDirectory() as folder:
-                if name == "library":
-                    long_library_calls(table)
-                else:
-                    compare(table, client, name, Path(folder))
+                compare(table, client, name, Path(folder))
     table.finish()
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 import torch
 
+from smoothcert.api.warm import with_warm_modules
 from smoothcert.errors import InputError
 from smoothcert.inputs import CLASS_OPTIONS, Draft, named_device, with_class
 from smoothcert.jobs.context import Context, best_device
@@ -102,7 +103,9 @@ def run(
     parsed.check()
     limits = limits or Limits()
     with opened(parsed, _with_first_weights(parsed, files), options, limits) as resources:
-        return outcome_of(parsed, resources, progress, device, limits)
+        # The user's own work needs a GPU's memory back, and training reads more of a module than its hash covers.
+        may_keep = _device(device).type == "cpu" and parsed.kind != "train"
+        return outcome_of(parsed, with_warm_modules(resources, files if may_keep else {}), progress, device, limits)
 
 
 def _with_first_weights(request: JobRequest, files: Mapping[str, Any]) -> Mapping[str, Any]:

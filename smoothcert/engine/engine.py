@@ -10,7 +10,7 @@ from torch import nn
 from smoothcert.engine.noisy import Subspace, from_rows, to_rows
 from smoothcert.engine.replay import release_memory
 from smoothcert.engine.streams import Phase, Streams
-from smoothcert.engine.threads import run_on_threads, thread_count
+from smoothcert.engine.threads import thread_count
 from smoothcert.engine.tiling import LARGEST_TILE, SMALL_TILE, Tiles, batch_for_tiles, choose_tiles, time_tiles
 from smoothcert.engine.tuned import Form, TunedModel
 from smoothcert.engine.tuning import best_batch, draws_per_second
@@ -116,15 +116,8 @@ class VotingEngine:
 
     def form(self, plan: EnginePlan) -> Form:
         key = plan.batch if plan.compiled else None, frozenset(plan.tiles.items())
-
-        def build(_: None) -> None:
+        if key not in self._forms:
             self._forms[key] = self.model.form(compiled_batch=key[0], tiles=plan.tiles)
-
-        if key not in self._forms and plan.tiles:
-            build(None)  # It uses every inference thread.
-        elif key not in self._forms:
-            # On an inference thread, since compiled code is made for the number of threads that its caller has.
-            run_on_threads(build, [None], self.model.device)
         return self._forms[key]
 
     def voter(self, plan: EnginePlan, streams: Streams) -> Voter:

@@ -15,6 +15,7 @@ import torch
 from smoothcert.engine.allocator import keep_freed_memory
 
 Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
 def thread_count(device: torch.device) -> int:
@@ -54,3 +55,10 @@ def run_on_threads(work: Callable[[Item], None], items: Iterable[Item], device: 
     for future in futures:
         future.result()
     return None
+
+
+def on_one_thread(work: Callable[[], Value], device: torch.device) -> Value:
+    """Do `work` as an inference thread does: kernels and compiled code are made for their caller's threads."""
+    found: list[Value] = []
+    run_on_threads(lambda _: found.append(work()), [None], device)
+    return found[0]

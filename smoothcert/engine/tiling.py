@@ -103,21 +103,23 @@ def batch_for_tiles(layers: Counter[ConvShape], tiles: Tiles, input_values: int)
 def time_tiles(layers: Counter[ConvShape], input_values: int) -> dict[ConvShape, Timings]:
     """One to a core, the costliest shapes first, for a few seconds at most."""
     work = {shape: count * plain_products(shape) for shape, count in layers.items()}
-    total = sum(work.values())
-    if sum(work[shape] for shape in work if candidates(shape)) <= _LEAST_SHARE_IN_ALL * total:
+    total, promising = sum(work.values()), {shape: tiles for shape in work if (tiles := candidates(shape))}
+    if sum(map(work.__getitem__, promising)) <= _LEAST_SHARE_IN_ALL * total:
         return {}
     batch = _largest_batch(layers, input_values)
-    needs = {shape: shape.images_at_once(tiles[-1], batch) for shape in work if (tiles := candidates(shape))}
+    needs = {shape: shape.images_at_once(tiles[-1], batch) for shape, tiles in promising.items()}
     began, seconds = time.process_time(), {}
 
+    def earns_its_batch(shape: ConvShape) -> bool:
+        as_needy = sum(work[other] for other in needs if needs[other] >= needs[shape])
+        return work[shape] >= _LEAST_SHARE * total and as_needy >= _LEAST_SHARE_FOR_A_BATCH * total
+
     def measure(shape: ConvShape) -> None:
-        tiles = [tile for tile in candidates(shape) if layers[shape] * shape.weight_bytes(tile) <= _MOST_WEIGHT_BYTES]
-        if not tiles or work[shape] < _LEAST_SHARE * total or time.process_time() - began > _MOST_SECONDS:
-            return
-        if sum(work[other] for other in needs if needs[other] >= needs[shape]) >= _LEAST_SHARE_FOR_A_BATCH * total:
+        tiles = [tile for tile in promising[shape] if layers[shape] * shape.weight_bytes(tile) <= _MOST_WEIGHT_BYTES]
+        if tiles and time.process_time() - began <= _MOST_SECONDS:
             seconds[shape] = _timed(shape, tiles, batch)
 
-    run_on_threads(measure, sorted(work, key=work.__getitem__, reverse=True), _CPU)
+    run_on_threads(measure, sorted(filter(earns_its_batch, promising), key=work.__getitem__, reverse=True), _CPU)
     return seconds
 
 

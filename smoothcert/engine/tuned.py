@@ -21,7 +21,7 @@ from smoothcert.engine.rewrites.tracing import is_opaque
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.engine.rewrites.winograd import ConvShape
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
-from smoothcert.engine.threads import run_on_threads
+from smoothcert.engine.threads import on_one_thread
 from smoothcert.engine.tiling import SMALL_TILE, Tiles, convolutions_of, with_tiles
 from smoothcert.errors import InputError
 from smoothcert.models.checks import Forward, agrees, checked_logits, takes_one_input, typical_spread, varied
@@ -168,7 +168,8 @@ class TunedModel:
             form = self._with_tiles(tiles, slack=1) or self._with_tiles(small, slack=1) or form
         if compiled_batch is not None:
             if compiled_batch not in self._compiled:
-                self._compiled[compiled_batch] = next(self._checked(lambda: self._compile(compiled_batch)), None)
+                build = partial(on_one_thread, partial(self._compile, compiled_batch), self.device)
+                self._compiled[compiled_batch] = next(self._checked(build), None)
             form = self._compiled[compiled_batch] or form
         if not self._takes_one:
             form = replace(form, forward=partial(never_alone, form.forward))
@@ -192,13 +193,8 @@ class TunedModel:
 
     def _gives_the_reference(self, forward: Forward, first: Forward, slack: float) -> bool:
         """In two calls on different inputs, so that a form which repeats its first answer fails."""
-        logits: list[torch.Tensor] = []
-
-        def run(halves: tuple[torch.Tensor, ...]) -> None:
-            logits.extend(forward(first(half)).clone() for half in halves)
-
-        # On an inference thread, since oneDNN lays out its weights for the number of threads that its caller has.
-        run_on_threads(run, [self._probe.tensor_split(2)], self.device)
+        halves = self._probe.tensor_split(2)
+        logits = on_one_thread(lambda: [forward(first(half)).clone() for half in halves], self.device)
         return agrees(torch.cat(logits), self._reference, self._dtype, slack)
 
     def _narrow(self) -> tuple[torch.Tensor, Forward] | None:

@@ -18,7 +18,7 @@ from smoothcert.engine.int8.steps import IntegerStep, NotFiniteError, ToBytes, s
 from smoothcert.engine.rewrites.graphs import light_copy, private_copy
 from smoothcert.engine.rewrites.tracing import call_quietly
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
-from smoothcert.engine.threads import run_on_threads
+from smoothcert.engine.threads import on_one_thread, run_on_threads
 from smoothcert.errors import InputError
 from smoothcert.models.checks import Forward, agrees, checked_logits, is_large
 from smoothcert.models.refusals import first_line
@@ -128,8 +128,7 @@ class Int8Model(nn.Module):
         self.layers = [
             step for step in steps_of(converted.module) if isinstance(step, IntegerLayer) and step.source.extent
         ]
-        self._runners: list[_Runner] = []
-        run_on_threads(lambda _: self._runners.append(_steady_runner(converted)), [None], _CPU)
+        self._runner = on_one_thread(partial(_steady_runner, converted), _CPU)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -145,11 +144,10 @@ class Int8Model(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Each row stays on one thread: torch would split a tensor between any two of its values."""
-        (runner,), threads = self._runners, torch.get_num_threads()
-        parts = list(x.detach().cpu().tensor_split(min(threads, len(x))))
+        parts = list(x.detach().cpu().tensor_split(min(torch.get_num_threads(), len(x))))
 
         def run(number: int) -> None:
-            parts[number] = runner(parts[number])
+            parts[number] = self._runner(parts[number])
 
         run_on_threads(run, range(len(parts)), _CPU)
         return torch.cat(parts).to(x.device)

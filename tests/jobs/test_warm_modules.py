@@ -1,0 +1,86 @@
+"""A module stays warm from one library call to the next, and never after it has changed."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import smoothcert
+from smoothcert.jobs import engines
+
+X = np.array([[1.0, 0.0]], np.float32)
+SETTINGS = {"sign": 1.0}
+
+
+class Signed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.sign = nn.Linear(2, 2, bias=False), 1.0
+        self.linear.weight.data = torch.eye(2)
+
+    def forward(self, x):
+        return self.linear(x) * self.sign * SETTINGS["sign"]
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """A weak reference to each engine that is made."""
+    made = []
+
+    class Noted(engines.VotingEngine):
+        def __init__(self, *given, **options):
+            super().__init__(*given, **options)
+            made.append(weakref.ref(self))
+
+    monkeypatch.setattr(engines, "VotingEngine", Noted)
+    monkeypatch.setitem(SETTINGS, "sign", 1.0)
+    return made
+
+
+def certified(module, sigma=0.1, **options):
+    return smoothcert.certify(module, X, sigma=sigma, n=100, seed=0, device="cpu", **options).rows[0]
+
+
+def test_calls_on_one_module_share_an_engine_and_give_the_rows_of_a_cold_one(built):
+    module = Signed()
+    rows = [certified(module, sigma) for sigma in (0.1, 0.5)]
+    assert len(built) == 1
+    assert rows[1] == certified(Signed(), 0.5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module: module.linear.weight.data.neg_(),
+        lambda module: setattr(module, "sign", -1.0),
+        lambda module: SETTINGS.update(sign=-1.0),
+        lambda module: module.linear.register_forward_hook(lambda _, x, out: -out),
+        lambda module: setattr(module, "forward", lambda x: -x),
+    ],
+    ids=["weight", "attribute", "global", "hook", "method"],
+)
+def test_a_changed_module_is_certified_as_it_is_now(built, change):
+    module = Signed()
+    assert certified(module).prediction == 0
+    change(module)
+    assert certified(module).prediction == 1
+
+
+def test_other_options_make_another_function(built):
+    module = Signed()
+    assert certified(module).prediction == 0
+    assert certified(module, mean=[2.0, 0.0], std=[1.0, 1.0]).prediction == 1
+
+
+def test_an_engine_goes_with_its_module_or_when_a_call_takes_another(built):
+    first, second = Signed(), Signed()
+    certified(first)
+    certified(second)
+    gc.collect()
+    assert [each() is None for each in built] == [True, False]
+    del second
+    gc.collect()
+    assert built[1]() is None
