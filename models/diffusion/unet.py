@@ -151,4 +151,6 @@ def _with(layer: nn.Module, **weights: Tensor) -> nn.Module:
     """A layer like this one with other weights, which shares the rest."""
     changed = copy.copy(layer)
     changed._parameters = layer._parameters | {name: nn.Parameter(each, False) for name, each in weights.items()}
+    if isinstance(changed, nn.Linear):
+        changed.out_features, changed.in_features = changed.weight.shape
     return changed

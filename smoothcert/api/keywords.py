@@ -95,7 +95,7 @@ def certify(
     Args:
         model: An `nn.Module`, which is copied and left as it was; a function from a batch, of tensors or of NumPy
             arrays, to scores; a fitted scikit-learn classifier; a model's file or hub name; or a `Network`, which
-            stays warm.
+            stays warm on any device.
         x: An array, a tensor, a DataFrame, a torch `Dataset` or `DataLoader`, a list of (input, label) pairs, or a
             data file. Images are in [0, 1], or 8-bit.
         y: The labels of an array. Without labels there are radii, but no accuracy.

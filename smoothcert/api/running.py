@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 import torch
 
-from smoothcert.api.warm import with_warm_modules
+from smoothcert.api.warm import warm_modules
 from smoothcert.errors import InputError
 from smoothcert.inputs import CLASS_OPTIONS, Draft, named_device, with_class
 from smoothcert.jobs.context import Context, best_device
@@ -83,7 +83,7 @@ def run(
     Args:
         request: The job's fields, as HTTP takes them, with ids of your own choice for its files.
         files: What each id stands for. A model is whatever `certify` takes, a `UserModel`, a `TrustedModel`, or a
-            `Network`, which stays warm from one call to the next. A dataset is a path, `(x, y)` or a `Dataset`.
+            `Network`, which stays warm on any device. A dataset is a path, `(x, y)` or a `Dataset`.
             An earlier job is its `Outcome` or its saved file.
         progress: Called every second or so, with the units done and their total.
         options: How to read each file, by its id: `LoadOptions` or `DataOptions`.
@@ -105,7 +105,8 @@ def run(
     with opened(parsed, _with_first_weights(parsed, files), options, limits) as resources:
         # The user's own work needs a GPU's memory back, and training reads more of a module than its hash covers.
         may_keep = _device(device).type == "cpu" and parsed.kind != "train"
-        return outcome_of(parsed, with_warm_modules(resources, files if may_keep else {}), progress, device, limits)
+        with warm_modules(resources, files if may_keep else {}) as warm:
+            return outcome_of(parsed, warm, progress, device, limits)
 
 
 def _with_first_weights(request: JobRequest, files: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """A module stays warm from one library call to the next, and never after it has changed."""
 
 import gc
+import os
 import weakref
 
 import numpy as np
@@ -84,3 +85,40 @@ def test_an_engine_goes_with_its_module_or_when_a_call_takes_another(built):
     del second
     gc.collect()
     assert built[1]() is None
+
+
+class ByEnvironment(Signed):
+    def forward(self, x):
+        return super().forward(x) * float(os.environ["TEST_SIGN"])
+
+
+def test_what_forward_reads_from_the_environment_counts_as_a_change(built, monkeypatch):
+    module, predictions = ByEnvironment(), []
+    for sign in ("1", "1", "-1"):
+        monkeypatch.setenv("TEST_SIGN", sign)
+        predictions.append(certified(module).prediction)
+    assert (predictions, len(built)) == ([0, 0, 1], 2)
+
+
+class KeepsItsFirstSize(nn.Module):
+    size = None
+
+    def forward(self, x):
+        if self.size is None:
+            self.size = x.shape[1]
+        return torch.stack([x.sum(1) / self.size, x[:, 0] * 0 + 1.5], 1)
+
+
+def test_what_a_copy_kept_from_its_first_input_does_not_reach_the_next_call():
+    module = KeepsItsFirstSize()
+    for size in (2, 8):
+        assert smoothcert.predict(module, np.ones((1, size), np.float32), sigma=0.01, n=50).rows[0].prediction == 1
+
+
+def test_a_call_that_fails_leaves_nothing_warm(built):
+    module = Signed()
+    certified(module)
+    with pytest.raises(ZeroDivisionError):
+        certified(module, progress=lambda done, total: 1 / 0)
+    certified(module)
+    assert len(built) == 2
