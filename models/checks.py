@@ -52,7 +52,7 @@ def varied(x: Tensor, *, few: bool = False) -> Tensor:
     return (scale * (chosen + disturbance * size / 2 * pattern)).to(x.device, x.dtype)
 
 
-def _are_probabilities(outputs: Tensor) -> bool:
+def are_probabilities(outputs: Tensor) -> bool:
     """Whether these look like what a softmax or a sigmoid gives."""
     if outputs.squeeze().ndim > 2 or not bool(((outputs >= 0) & (outputs <= 1)).all()):
         return False
@@ -79,7 +79,7 @@ def errors(outputs: Tensor, reference: Tensor, dtype: torch.dtype = torch.float3
     found, due = (each.reshape(len(each), -1).double() for each in (outputs, reference))
     spreads = _spreads(due).clamp_min(max(typical, typical_spread(due), 1e-300))
     shares = (found - due).abs().amax(1) / spreads
-    if not _are_probabilities(reference):
+    if not are_probabilities(reference):
         return shares
     floor = 2**10 * torch.finfo(dtype).tiny
     log_found, log_due = ((each.clamp_min(0) + floor).log() for each in (found, due))

@@ -111,11 +111,12 @@ class SmoothedClassifier(nn.Module):
         alpha: float = 0.001,
         norm: Norm = "l2",
         stopping: Literal["adaptive", "fixed"] = "adaptive",
+        guided: bool = True,
         seed: int | None = None,
     ) -> Outcome[CertifyResult, CertifyRow]:
         """As `smoothcert.certify`."""
         fields = {"radii": radii, "n": n, "n0": n0, "alpha": alpha, "norm": norm, "stopping": stopping, "seed": seed}
-        outcome = self._run("certify", x, y, fields)
+        outcome = self._run("certify", x, y, fields | {"guided": guided})
         if self._certified:
             require_same_intake(self._certified, outcome.result.preflight, inline=False)
         return outcome

@@ -51,6 +51,7 @@ def certify(
     norm: Norm = "l2",
     stopping: Literal["adaptive", "fixed"] = "adaptive",
     tolerance: float | None = None,
+    guided: bool = True,
     confidence: float = 0.95,
     seed: int | None = None,
     dry_run: bool = False,
@@ -113,6 +114,7 @@ def certify(
         norm: The norm that radii are in.
         stopping, tolerance: `fixed` takes exactly `n` draws. Else, without `radii`, an input stops when more draws
             would add under the share `tolerance` to its radius.
+        guided: With `radii`, spend a costly input's draws where its vote is in doubt, for the same guarantee.
         confidence: Of the lower bounds on certified accuracy.
         seed: The same seed draws the same noise. Drawn afresh and recorded when absent.
         dry_run: Only check the set-up, and estimate the time.

@@ -11,9 +11,12 @@ import torch
 
 from smoothcert.api.running import context_on, recorded_options, require_recorded
 from smoothcert.engine.noisy import Span
+from smoothcert.engine.steering import steer
 from smoothcert.engine.streams import Phase
 from smoothcert.errors import InputError
+from smoothcert.jobs.certify.schema import CertifyRow
 from smoothcert.jobs.gate.schema import GateResult, GateRow
+from smoothcert.jobs.guiding import ModelGuides
 from smoothcert.jobs.opening import opened
 from smoothcert.jobs.preflight.fair_sample import training_doubts
 from smoothcert.jobs.smoothed import Smoothed, smoothed_for
@@ -26,9 +29,13 @@ from smoothcert.schemas.base import Provenance
 from smoothcert.schemas.preflight import Engine
 from smoothcert.theory.confidence import lead_p_value
 from smoothcert.theory.sequential.schedule import GateSchedule
+from smoothcert.theory.stopping import Look
+from smoothcert.theory.stopping.claims import Claims
 
 _FLIPS = 1e-4
 """The share of votes, beyond one, that may be so nearly tied that another kernel or batch size turns them."""
+_GUIDE_ERRORS = 0.25
+"""The standard errors by which the rounding of a guide may move a count."""
 _FALSE_ALARM, _POOLED_ERRORS = 1e-6, 6
 
 
@@ -45,7 +52,7 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
     given = {source.id: files[field] for field, source in provenance.files.items()}
     places = [(level, place) for level, (_, _, rows) in enumerate(sampled) for place in range(len(rows))]
     picked = sorted(secrets.SystemRandom().sample(places, min(count, len(places))))
-    engines = [level.engine for level in getattr(job.result, "levels", [job.result])]
+    levels: list[Any] = getattr(job.result, "levels", [job.result])
     inexact, gap, variance = False, 0, 0.0
     for level in sorted({level for level, _ in picked}):
         request, preflight, rows = sampled[level]
@@ -70,12 +77,17 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
                 return
             if request.kind != "predict" and preflight.fair:
                 checks.problems += [f"{UNRECORDED_DOUBT} {doubt}" for doubt in training_doubts(smoothed)]
-            exact = _same_draws(provenance, engines[level], smoothed.record())
+            exact = _same_draws(provenance, levels[level].engine, smoothed.record())
             inexact |= not exact
             for place in (place for at, place in picked if at == level):
                 row = rows[place]
                 if exact and isinstance(job.result, GateResult) and not row.recount:
                     checks.problems += _path_problems(smoothed, job.result.schedule, place, row)
+                if getattr(row, "strata", None):
+                    claims = levels[level].stopping.claims(request, smoothed.noise)
+                    checks.problems += _guided_problems(
+                        smoothed, claims, row, exact=exact, level=_FALSE_ALARM / len(picked)
+                    )
                 for name, stated, found, draws in _counts(smoothed, request, row):
                     if not _agree(stated, found, draws, exact=exact, level=_FALSE_ALARM / len(picked)):
                         checks.problems.append(f"Row {row.index}: {name} is {stated}, but the model gives {found}.")
@@ -125,6 +137,35 @@ def _counts(smoothed: Smoothed, request: Any, row: Any) -> Iterator[tuple[str, i
         if row.label_votes is not None:
             fresh = counts[row.label] if request.stopping == "fixed" else 0
             yield "label_votes", row.label_votes, votes(Phase.SELECT, request.n0)[row.label] + fresh, row.label_draws
+
+
+def _guided_problems(
+    smoothed: Smoothed, claims: Claims, row: CertifyRow, *, exact: bool, level: float
+) -> Iterator[str]:
+    """Proposals are the same on any machine. The guide is so up to rounding, which may turn a few more votes."""
+    assert row.strata is not None
+    stated, schedule, voter = row.strata.counts, claims.schedule, smoothed.voter()
+    if smoothed.narrowed:
+        yield f"Row {row.index}: this model's draws are never guided."
+        return
+    wager = claims.wager_at(Look(row.draws, row.votes))
+    draws = range(row.draws, row.draws + sum(stated.run))
+    direction = ModelGuides(smoothed).direction(row.index, row.candidate)
+    steering = steer(
+        voter.streams, row.index, direction, draws, edges=schedule.edges or (), run_chances=wager.run_chances, after=0
+    )
+    x = torch.from_numpy(smoothed.dataset.take([row.index]))[0]
+    votes = voter.count([Span(x, Phase.ESTIMATE, row.index, draws.start, draws.stop, steering=steering)])
+    found = steering.counted(votes, row.candidate)
+    if (stated.proposed, stated.run) != (found.proposed, found.run):
+        yield f"Row {row.index}: its guided draws are not those that the seed gives."
+        return
+    for run, misses, now in zip(stated.run, stated.missed, found.missed, strict=True):
+        if abs(misses - now) > _GUIDE_ERRORS * math.sqrt(now) and not _agree(
+            misses, now, run, exact=exact, level=level / len(stated.run)
+        ):
+            yield f"Row {row.index}: strata.missed is {list(stated.missed)}, but the model gives {list(found.missed)}."
+            return
 
 
 def _path_problems(smoothed: Smoothed, schedule: GateSchedule, place: int, row: GateRow) -> Iterator[str]:

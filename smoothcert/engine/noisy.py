@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from smoothcert.engine.steering import Steering
 from smoothcert.engine.streams import Streams
 from smoothcert.engine.threads import run_on_threads
 from smoothcert.theory.noise.gaussian import Gaussian
@@ -25,6 +26,8 @@ class Span(NamedTuple):
     start: int
     stop: int
     detail: tuple[int, ...] = ()
+    steering: Steering | None = None
+    """For guided draws, which a model with a subspace cannot take."""
 
 
 class Subspace(NamedTuple):
@@ -106,7 +109,8 @@ class NoisyModel:
             for number in range(int(np.searchsorted(edges, first, "right")) - 1, int(np.searchsorted(edges, last))):
                 span, low, high = spans[number], max(first, edges[number]), min(last, edges[number + 1])
                 key, start = (span.phase, span.input, *span.detail), span.start + low - edges[number]
-                streams.add(centres[number], key, start, out=rows[low - first : high - first])
+                along = span.steering.along(start, start + high - low) if span.steering else None
+                streams.add(centres[number], key, start, out=rows[low - first : high - first], along=along)
                 if sample_every:
                     places = range(low - first + -start % sample_every, high - first, sample_every)
                     sampled |= dict.fromkeys(places, number)

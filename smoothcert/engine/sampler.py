@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 
 from smoothcert.engine.noisy import Span
-from smoothcert.engine.streams import Phase
-from smoothcert.engine.votes import Voter
+from smoothcert.engine.steering import Steering, steer
+from smoothcert.engine.streams import Phase, Streams
+from smoothcert.engine.votes import Voter, row_edges
 from smoothcert.theory.sequential.schedule import Stops
 from smoothcert.theory.smoothing import choose_class
-from smoothcert.theory.stopping import Look, Rule, Verdict
+from smoothcert.theory.stopping import GuidedCounts, Look, Rule, Verdict
 
 
 @dataclass
@@ -35,10 +37,16 @@ class Tally:
     """The draws at selection's first look, and the label's votes among them."""
     label_votes: int = 0
     """For the label, in `draws` fresh draws."""
+    guide_draws: int = 0
+    """Those that went into the search for a guide. There is one search at most."""
+    guided: GuidedCounts | None = None
+    """Once guided draws have taken over. `draws` and `votes` then stay as they are."""
 
     @property
     def taken(self) -> int:
-        return sum(self.counts) if self.candidate is None else self.draws
+        if self.candidate is None:
+            return sum(self.counts)
+        return self.draws + (sum(self.guided.run) if self.guided else 0)
 
     def add(self, counts: NDArray[np.int64]) -> None:
         if self.candidate is None:
@@ -49,8 +57,19 @@ class Tally:
             self.label_votes += 0 if self.label is None else int(counts[self.label])
 
 
+class Guides(Protocol):
+    """Finds the directions that guided draws are chosen along. A poor one costs draws, but cannot falsify a row."""
+
+    def search(self, input: int, candidate: int) -> tuple[int, bool]:
+        """The draws that the search for a guide took, and whether the guide is worth following."""
+
+    def direction(self, input: int, candidate: int) -> torch.Tensor:
+        """Flat, in float64, and of length 1. It does not depend on any draw that counts."""
+
+
 class Procedure(Protocol):
-    def phase(self, tally: Tally) -> Phase: ...
+    def span(self, tally: Tally, x: torch.Tensor, draws: range, streams: Streams) -> Span:
+        """These draws of the tally's present phase."""
 
     def look(self, tally: Tally) -> None:
         """Raise `tally.wanted`, or leave it to end the sampling. Called only when all wanted draws are in."""
@@ -60,9 +79,13 @@ class Certifying(NamedTuple):
     """Choose a class, then count its votes on fresh draws until the rule gives a verdict."""
 
     rule: Rule
+    guides: Guides | None = None
+    """Without them all draws are blind, whatever the rule allows."""
 
-    def phase(self, tally: Tally) -> Phase:
-        return Phase.SELECT if tally.candidate is None else Phase.ESTIMATE
+    def span(self, tally: Tally, x: torch.Tensor, draws: range, streams: Streams) -> Span:
+        phase = Phase.SELECT if tally.candidate is None else Phase.ESTIMATE
+        steering = self._steering(tally, draws, streams) if tally.guided else None
+        return Span(x, phase, tally.input, draws.start, draws.stop, steering=steering)
 
     def look(self, tally: Tally) -> None:
         if tally.candidate is None:
@@ -72,8 +95,9 @@ class Certifying(NamedTuple):
             if tally.wanted > tally.taken:
                 return
             tally.candidate, tally.wanted = choose_class(tally.counts), 0
-        else:
+        elif tally.guided is None:
             tally.looks.append((tally.draws, tally.votes))
+            self._offer_a_guide(tally, tally.candidate)
         if not isinstance(decision := self._decide(tally), Verdict):
             tally.wanted = decision
 
@@ -95,7 +119,25 @@ class Certifying(NamedTuple):
 
     def _decide(self, tally: Tally) -> int | Verdict:
         looks = [Look(*look) for look in tally.looks]
+        if tally.guided and self.rule.guided:
+            return self.rule.guided.decide(looks[-1], tally.guided)
         return self.rule.decide(looks, wrong=tally.label not in (None, tally.candidate))
+
+    def _offer_a_guide(self, tally: Tally, candidate: int) -> None:
+        rule = self.rule.guided
+        if not (rule and self.guides) or tally.guide_draws or isinstance(self._decide(tally), Verdict):
+            return
+        if rule.takes_over(Look(tally.draws, tally.votes)):
+            tally.guide_draws, worthwhile = self.guides.search(tally.input, candidate)
+            tally.guided = rule.no_counts if worthwhile else None
+
+    def _steering(self, tally: Tally, draws: range, streams: Streams) -> Steering:
+        rule, edges = self.rule.guided, self.rule.schedule.edges
+        if not (rule and edges and self.guides and tally.guided) or tally.candidate is None:
+            raise RuntimeError("An input has had guided draws, and its procedure has none.")
+        direction, after = self.guides.direction(tally.input, tally.candidate), sum(tally.guided.proposed)
+        chances = rule.run_chances(Look(tally.draws, tally.votes))
+        return steer(streams, tally.input, direction, draws, edges=edges, run_chances=chances, after=after)
 
 
 class Predicting(NamedTuple):
@@ -103,8 +145,8 @@ class Predicting(NamedTuple):
 
     n: int
 
-    def phase(self, tally: Tally) -> Phase:
-        return Phase.PREDICT
+    def span(self, tally: Tally, x: torch.Tensor, draws: range, streams: Streams) -> Span:
+        return Span(x, Phase.PREDICT, tally.input, draws.start, draws.stop)
 
     def look(self, tally: Tally) -> None:
         tally.wanted = self.n
@@ -115,8 +157,8 @@ class Gating(NamedTuple):
 
     stops: Stops
 
-    def phase(self, tally: Tally) -> Phase:
-        return Phase.GATE
+    def span(self, tally: Tally, x: torch.Tensor, draws: range, streams: Streams) -> Span:
+        return Span(x, Phase.GATE, tally.input, draws.start, draws.stop)
 
     def look(self, tally: Tally) -> None:
         tally.wanted = self.stops.next_look(tally.draws, tally.draws - tally.votes)
@@ -144,14 +186,17 @@ def sample(
         while waiting:
             spans, room = [], round_draws
             for tally in waiting:
-                start = tally.taken
-                stop = min(tally.wanted, start + room)
-                spans.append(Span(inputs(tally.input), procedure.phase(tally), tally.input, start, stop))
-                room -= stop - start
+                draws = range(tally.taken, tally.wanted)[:room]
+                spans.append(procedure.span(tally, inputs(tally.input), draws, voter.streams))
+                room -= len(draws)
                 if not room:
                     break
-            for tally, counts in zip(waiting, count(spans), strict=False):
-                tally.add(counts)
+            counts = count(spans)
+            for tally, span, (first, last) in zip(waiting, spans, pairwise(row_edges(spans)), strict=False):
+                if span.steering and tally.guided and tally.candidate is not None:
+                    tally.guided = span.steering.counted(counts[first:last], tally.candidate, tally.guided)
+                else:
+                    tally.add(counts[first])
                 if tally.taken == tally.wanted:
                     procedure.look(tally)
             waiting[: len(spans)] = [tally for tally in waiting[: len(spans)] if tally.taken < tally.wanted]

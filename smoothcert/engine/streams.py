@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ class Phase(IntEnum):
     LATENT = 7
     TRAIN = 8
     GATE = 9
+    GUIDE = 10
+    PROPOSE = 11
 
 
 def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:
@@ -39,6 +42,15 @@ def seed_sequence(seed: int, *key: int) -> np.random.SeedSequence:
 def source_for(device: torch.device, seed: int, *key: int) -> VariateSource:
     sequence = seed_sequence(seed, *key)
     return CudaSource(sequence, device) if device.type == "cuda" else NumpySource(sequence)
+
+
+class Along(NamedTuple):
+    """Noise that is set beforehand in one direction. Both are in float64."""
+
+    direction: torch.Tensor
+    """Flat, and of length 1."""
+    lengths: torch.Tensor
+    """For each draw."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +74,21 @@ class Streams:
         elements = 2**22 if self.device.type == "cuda" else 2**16
         return 1 << (min(max(elements // self.noise.dimension, 1), 4096).bit_length() - 1)
 
-    def add(self, x: torch.Tensor, key: tuple[int, ...], start: int, *, out: torch.Tensor) -> None:
+    def add(
+        self, x: torch.Tensor, key: tuple[int, ...], start: int, *, out: torch.Tensor, along: Along | None = None
+    ) -> None:
         """Write flat `x` plus the draws from number `start` on into the rows of `out`, rounded to the grid.
 
         Nothing is clipped. What is written depends on x + noise through its cell alone, and so says no more about x.
+        `along` replaces each draw's part in one direction, and is for Gaussian noise without scales.
         """
         if self.scales is not None:
             self._add_scaled(x, key, start, out)
             return
         nearest, offset = _on_grid(x, self.step)
         for rows, noise in self._draws(key, start, len(out)):
+            if along is not None:
+                noise.addr_(along.lengths[rows] - noise @ along.direction, along.direction)
             torch.add(offset, noise, alpha=1 / self.step, out=noise).round_()
             out[rows] = torch.add(nearest, noise, alpha=self.step, out=noise)
 

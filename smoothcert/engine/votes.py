@@ -1,8 +1,10 @@
 """Count a classifier's votes on noisy copies of inputs."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -56,7 +58,10 @@ class Voter:
             raise InputError("A model with one logit would always vote for class 0; it needs two or more.")
 
     def count(self, spans: Sequence[Span]) -> NDArray[np.int64]:
-        """The votes for each class in each span. Raises InputError if a logit is not finite, or the audit fails."""
+        """The votes for each class: a row for each span, or for each stratum of a span that is steered.
+
+        Raises InputError if a logit is not finite, or the audit fails.
+        """
         with self.audited() as count:
             return count(spans)
 
@@ -66,9 +71,11 @@ class Voter:
         held = HeldDraws(self.audit, self.batch)
 
         def count(spans: Sequence[Span]) -> NDArray[np.int64]:
-            counts = np.zeros((len(spans), self.classes), np.int64)
+            edges = row_edges(spans)
+            counts = np.zeros((edges[-1], self.classes), np.int64)
             for owners, pieces in _portions(spans):
-                counts[owners] += self._count_within_memory(pieces, held)
+                rows = [row for owner in owners for row in range(edges[owner], edges[owner + 1])]
+                counts[rows] += self._count_within_memory(pieces, held)
             return counts
 
         yield count
@@ -93,14 +100,24 @@ class Voter:
 
         model = NoisyModel(self.classify, self.shape, self.streams, self.batch, self.subspace)
         sample = model.run(spans, vote, sample_every=AUDIT_EVERY if self.audit else None)
-        offsets = torch.arange(0, len(spans) * width, width, device=device)
-        voted += offsets.repeat_interleave(torch.tensor(sizes, device=device), output_size=len(voted))
-        counts = torch.bincount(voted, minlength=len(spans) * width).view(-1, width).cpu().numpy()
+        edges = row_edges(spans)
+        rows = torch.tensor(edges[:-1], device=device)
+        rows = rows.repeat_interleave(torch.tensor(sizes, device=device), output_size=len(voted))
+        for span, end, size in zip(spans, accumulate(sizes), sizes, strict=True):
+            if span.steering:
+                rows[end - size : end] += span.steering.strata_of(span.start, span.stop)
+        flat = torch.bincount(voted.add_(rows, alpha=width), minlength=edges[-1] * width)
+        counts = flat.view(-1, width).cpu().numpy()
         if (broken := np.flatnonzero(counts[:, -1])).size:
-            raise not_finite(f"a noisy copy of input {spans[broken[0]].input}")
+            raise not_finite(f"a noisy copy of input {spans[bisect_right(edges, broken[0]) - 1].input}")
         if sample is not None:
             held.add(*sample)
         return counts[:, :-1]
+
+
+def row_edges(spans: Sequence[Span]) -> list[int]:
+    """Where each span's rows of counts begin, and where the last end."""
+    return [0, *accumulate(len(span.steering.proposed) if span.steering else 1 for span in spans)]
 
 
 def _portions(spans: Sequence[Span]) -> Iterator[tuple[list[int], list[Span]]]:

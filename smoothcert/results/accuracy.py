@@ -68,7 +68,7 @@ def certification(
     reach = max(stopping.decided(options.radii, largest) or [largest])
     labelled = rows[0].label is not None
     abstained = sum(row.abstained for row in rows)
-    draws = sum(row.selection_draws + row.draws for row in rows)
+    draws = sum(row.total_draws for row in rows)
     average = math.fsum(row.radius for row in rows if counts_as_certified(row.label, row.prediction)) / len(rows)
     return Certification(
         inputs=len(rows),

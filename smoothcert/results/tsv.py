@@ -51,7 +51,7 @@ def _line(row: Row, draws_per_second: float) -> str:
     draws = row.draws
     if isinstance(row, CertifyRow):
         cells.append(float(_ROUND_DOWN.create_decimal(repr(row.radius))))
-        draws += row.selection_draws
+        draws = row.total_draws
     cells += [
         int(row.label is not None and counts_as_certified(row.label, row.prediction)),
         f"{draws / draws_per_second:.4g}",

@@ -5,8 +5,9 @@ from typing import Any
 
 from smoothcert.engine.forecast import expected_cost
 from smoothcert.engine.sampler import Certifying, Tally
-from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow
+from smoothcert.jobs.certify.schema import CertifyRequest, CertifyResult, CertifyRow, StrataCounts
 from smoothcert.jobs.context import Context
+from smoothcert.jobs.guiding import ModelGuides
 from smoothcert.jobs.preflight.fair_sample import with_sample_check
 from smoothcert.jobs.preflight.trial import run_preflight
 from smoothcert.jobs.sampling import SamplingPlan, plan_sampling, take_turn
@@ -50,7 +51,7 @@ def run_certifying(
 ) -> Step[CertifyRow]:
     """One turn. Rows are keyed by their position among the selected inputs."""
     smoothed = smoothed_to_certify(request, context)
-    procedure = Certifying(request.rule_at(request.sigma, smoothed.noise.dimension))
+    procedure = Certifying(request.rule_at(request.sigma, smoothed.noise.dimension), ModelGuides(smoothed))
     turn = take_turn(smoothed, procedure, plan, task, state, context, n=request.n)
     return Step(
         {position: certify_row(tally, procedure) for position, tally in turn.finished.items()}, turn.done, turn.state
@@ -75,6 +76,8 @@ def certify_row(tally: Tally, procedure: Certifying) -> CertifyRow:
         rival_votes=rival_votes,
         label_votes=for_label.votes if for_label else None,
         label_draws=for_label.draws if for_label else None,
+        guide_draws=tally.guide_draws,
+        strata=StrataCounts.model_validate(tally.guided._asdict()) if tally.guided else None,
     )
 
 

@@ -25,7 +25,7 @@ from smoothcert.vocabulary import Norm
 
 if TYPE_CHECKING:
     from smoothcert.theory.noise import Noise
-    from smoothcert.theory.stopping import Rule
+    from smoothcert.theory.stopping import GuidedCounts, Rule
     from smoothcert.theory.stopping.claims import Claims
 
 
@@ -37,6 +37,18 @@ class RateBand(Record):
     draws: int
     alpha: Exactly
     alpha_elsewhere: Exactly
+
+
+class RadiusWager(Record):
+    """How guided draws test one radius."""
+
+    guesses: list[Exactly]
+    """For each stratum: its rate of misses. A wrong guess costs only draws."""
+    run_chances: list[Exactly]
+    """For each stratum: the chance that the model runs on a draw that is proposed there."""
+    stakes: list[Exactly]
+    shares: list[Exactly]
+    """Of the first wealth, for each of the `stakes`."""
 
 
 class StoppingSchedule(Record):
@@ -57,6 +69,10 @@ class StoppingSchedule(Record):
     bands: list[RateBand] | None
     allowance: AtMost = 0
     """For floating point: what is taken off a bound from the counts to give `p_lower`. 0 if there was no grid."""
+    edges: list[Exactly] | None = None
+    """Between the strata of guided draws, in standard deviations of the noise along the guide."""
+    wagers: list[RadiusWager | None] | None = None
+    """For each of `radii`, if guided draws may test it."""
 
     @classmethod
     def of(cls, rule: "Rule") -> Self:
@@ -72,14 +88,17 @@ class StoppingSchedule(Record):
     def claims(self, options: "CertifyOptions", noise: "Noise") -> "Claims":
         """What rows may claim under this schedule, whichever rule made it."""
         from smoothcert.theory.stopping.claims import Claims
-        from smoothcert.theory.stopping.protocol import Band, Schedule
+        from smoothcert.theory.stopping.protocol import Band, Schedule, Wager
+
+        plain_types: dict[type, type] = {StoppingSchedule: Schedule, RateBand: Band, RadiusWager: Wager}
 
         def frozen(value: Any) -> Any:
             if isinstance(value, list):
                 return tuple(map(frozen, value))
-            return Band(**dict(value)) if isinstance(value, RateBand) else value
+            plain = plain_types.get(type(value))
+            return plain(**{name: frozen(part) for name, part in value}) if plain else value
 
-        return Claims(Schedule(**{name: frozen(value) for name, value in self}), noise, options.norm, options.alpha)
+        return Claims(frozen(self), noise, options.norm, options.alpha)
 
 
 class CertifyOptions(SamplingRequest):
@@ -97,6 +116,8 @@ class CertifyOptions(SamplingRequest):
     """Decide just these radii, with far fewer draws. One list serves any σ: those that n cannot reach stay null."""
     tolerance: float | None = Field(None, gt=0, lt=1)
     """Without radii: the share of its radius that an input may give up, on average, to stop early. 0.01 if absent."""
+    guided: bool = True
+    """With radii: spend a costly input's draws where its vote is in doubt, for the same guarantee."""
     confidence: Confidence = 0.95
     """Of the lower bounds on certified accuracy."""
 
@@ -160,6 +181,7 @@ class CertifyOptions(SamplingRequest):
             radii=tuple(self.radii_in_reach(sigma, dimension)) or None,
             tolerance=self.tolerance,
             allowance=allowance,
+            guided=self.guided and self.feature_scale is None,
         )
 
 
@@ -181,6 +203,20 @@ def counts_as_certified(label: int | None, prediction: int | None) -> bool:
     return prediction is not None and label in (None, prediction)
 
 
+class StrataCounts(Record):
+    """Guided draws, for each stratum: those proposed, those of them that the model ran on, and its misses there."""
+
+    proposed: list[int]
+    run: list[int]
+    missed: list[int]
+
+    @property
+    def counts(self) -> "GuidedCounts":
+        from smoothcert.theory.stopping import GuidedCounts
+
+        return GuidedCounts(tuple(self.proposed), tuple(self.run), tuple(self.missed))
+
+
 class CertifyRow(Row):
     """Certificate: the smoothed class is `prediction` within `radius`, except with probability alpha."""
 
@@ -192,7 +228,7 @@ class CertifyRow(Row):
     """The lower confidence bound on the vote rate that `radius` follows from."""
     votes: int
     draws: int
-    """Estimation draws taken; `votes` of them were for `candidate`."""
+    """Estimation draws taken, other than guided ones; `votes` of them were for `candidate`."""
     candidate: int
     """The class that selection chose."""
     selection_draws: int
@@ -208,6 +244,14 @@ class CertifyRow(Row):
     """The other class with the most votes in selection, and those votes. With 0 votes there is no rival. Both are
     null in a result of an earlier release.
     """
+    guide_draws: int = 0
+    """Those that went into the search for a guide. They count towards no bound."""
+    strata: StrataCounts | None = None
+    """The guided draws that followed `draws`, if there were any."""
+
+    @property
+    def total_draws(self) -> int:
+        return self.selection_draws + self.draws + self.guide_draws + (sum(self.strata.run) if self.strata else 0)
 
     @property
     def label_rate(self) -> float | None:

@@ -94,6 +94,8 @@ def _schedule_problems(found: Certificates, claims: Claims, on_grid: bool) -> It
     left_out = min({*(request.radii or ())} - {*(found.decided or ())}, default=math.inf)
     if asked != recorded or left_out < found.figures.largest_radius * (1 - ROUNDING):
         yield "The stopping schedule is not one for the request's n, radii and kind of stopping."
+    elif schedule.wagers is not None and (not request.guided or request.feature_scale is not None or not on_grid):
+        yield "The stopping schedule has guided draws, which this request cannot have had."
     else:
         yield from (f"The stopping schedule does not keep alpha: {fault}." for fault in claims.faults())
 
@@ -108,10 +110,16 @@ def _row_problems(row: CertifyRow, claims: Claims, request: CertifyRequest) -> I
         yield f"the class cannot have been chosen from {row.selection_draws} draws."
     if not _label_count_fits(row, request):
         yield f"the label cannot have had {row.label_votes} votes in {row.label_draws} draws."
+    if not _guided_counts_fit(row, claims, request):
+        yield "its guided draws are impossible."
+        return
+    counts = f"{row.votes} votes in {row.draws} draws" + " and its guided draws" * bool(row.strata)
     try:
-        verdict = claims.at(Look(row.draws, row.votes), wrong=row.wrong)
+        verdict = claims.at(
+            Look(row.draws, row.votes), wrong=row.wrong, guided=row.strata.counts if row.strata else None
+        )
     except KeyError:
-        yield f"the stopping rule does not stop at {row.votes} votes in {row.draws} draws."
+        yield f"the stopping rule does not stop at {counts}."
         return
     due = {
         "prediction": row.candidate if verdict.certified else None,
@@ -119,7 +127,19 @@ def _row_problems(row: CertifyRow, claims: Claims, request: CertifyRequest) -> I
         "p_lower": verdict.p_lower,
         "stopped": verdict.stopped,
     }
-    yield from differences(vars(row), due, f"{row.votes} votes in {row.draws} draws give")
+    yield from differences(vars(row), due, f"{counts} give")
+
+
+def _guided_counts_fit(row: CertifyRow, claims: Claims, request: CertifyRequest) -> bool:
+    if row.strata is None:
+        return row.guide_draws >= 0
+    proposed, run, missed = row.strata.counts
+    return (
+        row.guide_draws > 0
+        and len(proposed) == len(run) == len(missed) == len(claims.schedule.edges or ()) + 1
+        and all(0 <= few <= some <= many for many, some, few in zip(proposed, run, missed, strict=True))
+        and 0 < sum(run) <= request.n - row.draws
+    )
 
 
 def _label_count_fits(row: CertifyRow, request: CertifyRequest) -> bool:

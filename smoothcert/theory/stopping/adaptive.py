@@ -7,10 +7,13 @@ from collections.abc import Sequence
 
 from smoothcert.theory.confidence import draws_needed
 from smoothcert.theory.stopping.claims import Claims
+from smoothcert.theory.stopping.guided import GuidedRule
 from smoothcert.theory.stopping.protocol import Look, Verdict
 
 
 class AdaptiveRule(ABC):
+    guided: GuidedRule | None = None
+
     def __init__(self, claims: Claims, *, n0: int, first_look: int) -> None:
         self.schedule, self._claims, self._n0, self._first_look = claims.schedule, claims, n0, first_look
         n = self.schedule.looks[-1]

@@ -19,7 +19,7 @@ Counts = NDArray[np.int64]
 # size. With at most 300 looks, the share _MARGIN of alpha that is never spent covers both several times over.
 _CUT = 1e-9
 _MARGIN = 1e-5
-_LONGEST_CHECK_SECONDS = 10
+LONGEST_CHECK_SECONDS = 10
 
 
 def chance_of_at_most(misses: ArrayLike, *, draws: ArrayLike, p: ArrayLike) -> Floats:
@@ -113,7 +113,7 @@ def chance_of_passing(looks: Sequence[int], boundary: Sequence[int], *, p: float
     if (most >= draws).any():
         return 1.0
     in_full = float(chance_of_at_most(most, draws=draws, p=p).sum())
-    if in_full <= alpha or exact_seconds(draws.tolist(), p=np.array([p])) > _LONGEST_CHECK_SECONDS:
+    if in_full <= alpha or exact_seconds(draws.tolist(), p=np.array([p])) > LONGEST_CHECK_SECONDS:
         return in_full
     tail = -math.log(_CUT * alpha)
     fewest, waiting, taken, passed = 0, np.ones(1), 0, 4 * len(kept) * _CUT * alpha  # The cut tails count as passes.
@@ -127,6 +127,30 @@ def chance_of_passing(looks: Sequence[int], boundary: Sequence[int], *, p: float
         if not waiting.size:
             break
     return min(passed, in_full)
+
+
+class ChancesAhead:
+    """From each look and count of misses: at least how likely a test is to pass there or later, at the rate `p`.
+
+    >>> ahead = ChancesAhead([2, 4], [0, 1], p=0.5, alpha=0.1)
+    >>> [round(float(ahead.at(0, misses)), 6) for misses in (0, 1, 2)]
+    [1.0, 0.25, 0.0]
+    """
+
+    def __init__(self, looks: Sequence[int], boundary: Sequence[int], *, p: float, alpha: float) -> None:
+        self._boundary, tail = boundary, -math.log(_CUT * alpha)
+        self._chances = {len(looks) - 1: (0, np.zeros(1))}  # The fewest misses, and from there on the chances.
+        for place in reversed(range(len(looks) - 1)):
+            fewest, most = _window(looks[place], p, tail)
+            fewest = min(max(fewest, boundary[place] + 1), most)
+            first, step = _binomial(looks[place + 1] - looks[place], p, tail)
+            then = self.at(place + 1, np.arange(fewest + first, most + first + step.size))
+            self._chances[place] = fewest, np.append(np.correlate(then, step), 0.0)
+
+    def at(self, place: int, misses: Counts | int) -> Floats:
+        """The chance falls as misses rise, so below the window that of its first count will do."""
+        fewest, chances = self._chances[place]
+        return np.where(misses <= self._boundary[place], 1.0, chances.take(misses - fewest, mode="clip"))
 
 
 def _spare(last: ArrayLike, *, draws: int, p: ArrayLike, alpha: float) -> Floats:

@@ -6,15 +6,18 @@ schedule that a result records. So `verify` checks a row without the rule, and a
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
+
+import numpy as np
 
 from smoothcert.theory.confidence import lower_bound
 from smoothcert.theory.noise import Noise
 from smoothcert.theory.smoothing import certify
-from smoothcert.theory.stopping.boundaries import chance_of_passing
-from smoothcert.theory.stopping.protocol import Band, Look, Schedule, Stopped, Verdict
+from smoothcert.theory.stopping.boundaries import LONGEST_CHECK_SECONDS, ChancesAhead, chance_of_passing, exact_seconds
+from smoothcert.theory.stopping.protocol import Band, GuidedCounts, Look, Schedule, Stopped, Verdict, Wager
+from smoothcert.theory.stopping.wagers import evidence_lacking, may_guide, miss_rate_to_beat, wager_faults
 from smoothcert.vocabulary import Norm
 
 ROUNDING = 1e-9
@@ -31,12 +34,19 @@ class Claims:
     noise: Noise
     norm: Norm
     alpha: float
+    _ahead: dict[int, ChancesAhead] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """By the number of a radius, once guided draws have tested it."""
 
-    def at(self, look: Look, *, wrong: bool) -> Verdict:
-        """The verdict if sampling ends at this look. `wrong` says that the chosen class is not the input's label.
+    def at(self, look: Look, *, wrong: bool, guided: GuidedCounts | None = None) -> Verdict:
+        """The verdict if sampling ends at this look, or with the `guided` draws that followed it.
 
-        Raises KeyError if the schedule never ends at that many draws.
+        `wrong` says that the chosen class is not the input's label. Raises KeyError if the schedule never ends so.
         """
+        if guided is not None:
+            if wrong:
+                raise KeyError(look.draws)
+            passes = self.guided_evidence_lacking(look, guided) <= 0
+            return self._up_to(self.radii_passed(look) + passes, look.draws + sum(guided.run))
         schedule, radius = self.schedule, partial(self.noise.radius, norm=self.norm)
         one_test = partial(certify, votes=look.votes, draws=look.draws, alpha=self.alpha, allowance=schedule.allowance)
         if wrong and schedule.wrong_class_draws is not None:
@@ -45,7 +55,7 @@ class Claims:
             confirmed = one_test(radius=lambda _: 0.0).radius is not None
             return Verdict(True, 0.5, 0.0, "wrong_class") if confirmed else no_claim("unconfirmed")
         if schedule.most_misses is not None:
-            return self._largest_radius_passed(look)
+            return self._up_to(self.radii_passed(look), look.draws)
         if schedule.bands is not None:
             final = look.draws == schedule.looks[-1]
             p_lower = band_bound(schedule.bands, look) - schedule.allowance if look.draws in schedule.looks else 0.0
@@ -56,13 +66,34 @@ class Claims:
         p_lower, reached = one_test(radius=radius)
         return Verdict(reached is not None, p_lower, reached or 0.0, "all_draws")
 
-    def _largest_radius_passed(self, look: Look) -> Verdict:
+    def radii_passed(self, look: Look) -> int:
         """A radius counts only along with every smaller one."""
-        schedule, place = self.schedule, _place(self.schedule.looks, look)
-        radii, rates, misses = schedule.radii or (), schedule.vote_rates or (), look.draws - look.votes
-        failed = (number for number, most in enumerate(schedule.most_misses or ()) if misses > most[place])
-        passed = next(failed, len(radii))
-        final = look.draws == schedule.looks[-1]
+        boundaries, place = self.schedule.most_misses or (), _place(self.schedule.looks, look)
+        failed = (number for number, most in enumerate(boundaries) if look.draws - look.votes > most[place])
+        return next(failed, len(boundaries))
+
+    def wager_at(self, look: Look) -> Wager:
+        """That of the first radius which this look does not pass. Raises KeyError if it has none."""
+        number, wagers = self.radii_passed(look), self.schedule.wagers or ()
+        if number >= len(wagers) or (wager := wagers[number]) is None:
+            raise KeyError(look.draws)
+        return wager
+
+    def guided_evidence_lacking(self, look: Look, counts: GuidedCounts) -> float:
+        """For the first radius that this look does not pass, and that passes at 0 or less. Raises as `wager_at`.
+
+        The bet's level is the chance that the blind test, which it replaces, would still have had to pass falsely.
+        """
+        schedule, number, wager = self.schedule, self.radii_passed(look), self.wager_at(look)
+        rate, boundary = (schedule.vote_rates or ())[number], (schedule.most_misses or ())[number]
+        if number not in self._ahead:
+            self._ahead[number] = ChancesAhead(schedule.looks, boundary, p=rate + schedule.allowance, alpha=self.alpha)
+        credit = float(self._ahead[number].at(_place(schedule.looks, look), look.draws - look.votes))
+        return evidence_lacking(wager, counts, miss_rate=miss_rate_to_beat(rate, schedule.allowance), credit=credit)
+
+    def _up_to(self, passed: int, draws: int) -> Verdict:
+        radii, rates = self.schedule.radii or (), self.schedule.vote_rates or ()
+        final = draws == self.schedule.looks[-1]
         stopped: Stopped = "all_radii" if passed == len(radii) else "all_draws" if final else "futile"
         return Verdict(True, rates[passed - 1], radii[passed - 1], stopped) if passed else no_claim(stopped)
 
@@ -73,6 +104,8 @@ class Claims:
             yield "its looks do not rise"
         elif not schedule.allowance >= 0:
             yield "its allowance is below 0"
+        elif schedule.wagers is not None and (schedule.most_misses is None or not may_guide(self.noise)):
+            yield "it guides draws that cannot be guided"
         elif schedule.most_misses is not None:
             yield from self._radii_faults()
         elif schedule.bands is not None:
@@ -96,6 +129,23 @@ class Claims:
             chance = chance_of_passing(schedule.looks, boundary, p=rate + schedule.allowance, alpha=self.alpha)
             if not chance <= self.alpha * (1 + ROUNDING):
                 yield f"its test of radius {radius} may pass falsely with probability {chance:.3g}"
+        if schedule.wagers is not None:
+            yield from self._wager_faults(schedule.wagers)
+
+    def _wager_faults(self, wagers: tuple[Wager | None, ...]) -> Iterator[str]:
+        schedule, edges = self.schedule, self.schedule.edges or ()
+        if len(wagers) != len(schedule.radii or ()) or list(edges) != sorted(edges):
+            yield "its wagers are not one for each radius, on rising strata"
+            return
+        for radius, rate, wager in zip(schedule.radii or (), schedule.vote_rates or (), wagers, strict=True):
+            if wager is None:
+                continue
+            faults = [
+                *wager_faults(wager, strata=len(edges) + 1, miss_rate=miss_rate_to_beat(rate, schedule.allowance))
+            ]
+            if exact_seconds(schedule.looks, p=np.array([rate])) > LONGEST_CHECK_SECONDS:
+                faults.append("has too many looks to be checked")
+            yield from (f"its wager on radius {radius} {fault}" for fault in faults)
 
     def _band_faults(self, bands: tuple[Band, ...]) -> Iterator[str]:
         """A bound is false only if the true rate is rejected at some look, so each rate's levels must add up."""

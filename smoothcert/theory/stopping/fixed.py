@@ -9,6 +9,8 @@ from smoothcert.vocabulary import Norm
 
 
 class FixedRule:
+    guided = None
+
     def __init__(self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, allowance: float) -> None:
         self._n, self._n0, self.most_draws = n, n0, n0 + n
         self.schedule = Schedule(looks=(n,), allowance=allowance)

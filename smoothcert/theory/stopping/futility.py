@@ -38,6 +38,17 @@ def affordable_shift(*, p: Floats, n: int) -> Floats:
     return shift.clip(_LEAST_SHIFT, _MOST_SHIFT)
 
 
+def allowed_stray(share: Floats | float, *, shift: Floats | float) -> Floats:
+    """How many standard deviations a run may lie above the path to the last boundary, after this share of its draws.
+
+    Giving up at z loses about exp(-z²/2) of the runs, so z² grows with the logarithms of the loss allowed and of the
+    share. The two constants are a choice, not a derivation: `benchmarks/stopping.py` measures the draws that they
+    save and the accuracy they lose.
+    """
+    care = -np.log(shift)
+    return np.asarray(np.sqrt(np.maximum(care - (1.1 + care / 4) * np.log(share), 0)))
+
+
 def hopeless_above(looks: Sequence[int], *, last: Counts, shift: Floats) -> Counts:
     """For each test and look, the misses beyond which the last look's boundary `last` is implausible.
 
@@ -48,11 +59,7 @@ def hopeless_above(looks: Sequence[int], *, last: Counts, shift: Floats) -> Coun
     share = np.asarray(looks) / n
     total = last[:, None] + 0.5
     rate = total / n
-    # z is how many standard deviations above that path a run may stray. Giving up at z loses about exp(-z²/2) of the
-    # runs, so z² grows with the logarithms of the loss allowed and of the share of draws taken. The two constants are
-    # a choice, not a derivation: `benchmarks/stopping.py` measures the draws that they save and the accuracy they lose.
-    care = -np.log(shift[:, None])
-    z = np.sqrt(np.maximum(care - (1.1 + care / 4) * np.log(share), 0))
+    z = allowed_stray(share, shift=shift[:, None])
     skew = (z * z - 1) / 6 * (1 - 2 * rate) * (1 - 2 * share)
     quantile = total * share + z * np.sqrt(total * (1 - rate) * share * (1 - share)) + np.maximum(skew, 0)
     return np.asarray(np.minimum(quantile, last[:, None]), np.int64)

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from smoothcert.theory.stopping.guided import GuidedRule
 
 Stopped = Literal["all_draws", "all_radii", "tolerance", "futile", "wrong_class", "unconfirmed"]
 """Why sampling ended.
@@ -21,6 +24,27 @@ class Look(NamedTuple):
 
     draws: int
     votes: int
+
+
+class GuidedCounts(NamedTuple):
+    """For each stratum: the draws that were proposed, those of them that the model ran on, and its misses there."""
+
+    proposed: tuple[int, ...]
+    run: tuple[int, ...]
+    missed: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Wager:
+    """How guided draws test one radius."""
+
+    guesses: tuple[float, ...]
+    """For each stratum: its rate of misses. A wrong guess costs only draws."""
+    run_chances: tuple[float, ...]
+    """For each stratum: the chance that the model runs on a draw that is proposed there."""
+    stakes: tuple[float, ...]
+    shares: tuple[float, ...]
+    """Of the first wealth, for each of the `stakes`."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +85,10 @@ class Schedule:
     bands: tuple[Band, ...] | None = None
     allowance: float = 0.0
     """For floating point: what is taken off a bound from the counts to give `p_lower`."""
+    edges: tuple[float, ...] | None = None
+    """Between the strata of guided draws, in standard deviations along the guide."""
+    wagers: tuple[Wager | None, ...] | None = None
+    """For each of `radii`, if guided draws may test it."""
 
 
 class Rule(Protocol):
@@ -70,6 +98,10 @@ class Rule(Protocol):
 
     @property
     def schedule(self) -> Schedule: ...
+
+    @property
+    def guided(self) -> "GuidedRule | None":
+        """What may take an expensive input over."""
 
     def selection_draws(self, counts: Sequence[int], label: int | None) -> int:
         """The total of selection draws wanted, given each class's votes so far (all 0 at first).

@@ -12,6 +12,7 @@ from smoothcert.theory.stopping.adaptive import AdaptiveRule, plausible_misses, 
 from smoothcert.theory.stopping.boundaries import Counts
 from smoothcert.theory.stopping.claims import Claims
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
+from smoothcert.theory.stopping.guided import EDGES, GuidedRule, wager_for
 from smoothcert.theory.stopping.protocol import Look, Schedule
 from smoothcert.vocabulary import Norm
 
@@ -22,7 +23,16 @@ _EXACT_SECONDS = 0.2
 
 class RadiiRule(AdaptiveRule):
     def __init__(
-        self, noise: Noise, *, norm: Norm, n: int, n0: int, alpha: float, allowance: float, radii: Sequence[float]
+        self,
+        noise: Noise,
+        *,
+        norm: Norm,
+        n: int,
+        n0: int,
+        alpha: float,
+        allowance: float,
+        radii: Sequence[float],
+        guided: bool,
     ) -> None:
         self._radii = tuple(sorted({0.0, *radii}))
         rates = np.maximum.accumulate([noise.needed(radius, norm) for radius in self._radii])
@@ -38,6 +48,8 @@ class RadiiRule(AdaptiveRule):
 
         self._index = {draws: k for k, draws in enumerate(self._looks)}
         self._settling = [_settling(*columns) for columns in zip(passing.T.tolist(), hopeless.T.tolist(), strict=True)]
+        ends = zip(self._rates, passing[:, -1].tolist(), strict=True)
+        wagers = tuple(wager_for(rate, allowance, n=n, last=end) for rate, end in ends) if guided else ()
         schedule = Schedule(
             looks=tuple(self._looks),
             wrong_class_draws=wrong_class_draws(n=n, alpha=alpha),
@@ -45,8 +57,11 @@ class RadiiRule(AdaptiveRule):
             vote_rates=self._rates,
             most_misses=tuple(map(tuple, passing.tolist())),
             allowance=allowance,
+            edges=EDGES if any(wagers) else None,
+            wagers=wagers if any(wagers) else None,
         )
         super().__init__(Claims(schedule, noise, norm, alpha), n0=n0, first_look=self._looks[0])
+        self.guided = GuidedRule(self._claims, hopeless.tolist()) if any(wagers) else None
 
     def _next_look(self, look: Look) -> int | None:
         """The first look with a fair chance of settling the input. Skipping a look only drops a chance to pass."""
