@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 TIMED = [
-    *("stopping", "gate", "table", "engine", "gpu", "interfaces", "startup", "formats", "data", "ensembles"),
+    *("stopping", "guided", "gate", "table", "engine", "gpu", "interfaces", "startup", "formats", "data", "ensembles"),
     *("ceilings", "modulus", "attack", "training", "report", "explorer", "workers", "load"),
 ]
 

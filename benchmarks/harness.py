@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 DATA = Path(os.environ.get("SMOOTHCERT_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -26,6 +28,12 @@ def timed(work):
 def best_seconds(work, repeats=3):
     """The shortest of several calls."""
     return min(timed(work)[0] for _ in range(repeats))
+
+
+def ratio_interval(above, below):
+    """The factors that give a 95% interval around a ratio of two sums over inputs, by resampling the inputs."""
+    picks = np.random.default_rng(0).integers(len(below), size=(4000, len(below)))
+    return np.quantile(above[picks].sum(1) / below[picks].sum(1), [0.025, 0.975]) * below.sum() / above.sum()
 
 
 @dataclass

@@ -14,7 +14,26 @@ def linear_misses(miss_rate, correlation):
     shares = (np.arange(64) + 0.5) / 64
     places = special.ndtri(np.cumsum(MASSES)[:, None] - MASSES[:, None] * shares)
     rates = special.ndtr((special.ndtri(miss_rate) + correlation * places) / np.sqrt(1 - correlation**2)).mean(1)
-    return np.minimum(rates * miss_rate / (rates @ MASSES), 1)
+    for _ in range(8):  # The grid's error is scaled away, in the strata that are not full.
+        rates = np.minimum(rates * miss_rate / (rates @ MASSES), 1)
+    return rates
+
+
+def _hidden(miss_rate, order):
+    """All misses in the first strata of this order."""
+    misses = np.zeros(len(MASSES))
+    misses[order] = np.clip((miss_rate - (np.cumsum(MASSES[order]) - MASSES[order])) / MASSES[order], 0, 1)
+    return misses
+
+
+DECEITS = {
+    "a good guide": lambda rate, wager: linear_misses(rate, 0.85),
+    "a guide that says nothing": lambda rate, wager: linear_misses(rate, 0),
+    "a guide that points the wrong way": lambda rate, wager: linear_misses(rate, -0.95),
+    "misses where it looks least": lambda rate, wager: _hidden(rate, np.argsort(wager.run_chances, kind="stable")),
+    "misses where it looks most": lambda rate, wager: _hidden(rate, np.argsort(wager.run_chances)[::-1]),
+}
+"""Ways to spread a rate of misses over the strata."""
 
 
 def simulate(rule, misses, rng, *, guided=True):

@@ -137,7 +137,7 @@ def _guided_counts_fit(row: CertifyRow, claims: Claims, request: CertifyRequest)
     return (
         row.guide_draws > 0
         and len(proposed) == len(run) == len(missed) == len(claims.schedule.edges or ()) + 1
-        and all(0 <= few <= some <= many for many, some, few in zip(proposed, run, missed, strict=True))
+        and all(0 <= few <= some <= many < 2**53 for many, some, few in zip(proposed, run, missed, strict=True))
         and 0 < sum(run) <= request.n - row.draws
     )
 

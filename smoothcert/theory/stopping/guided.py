@@ -1,4 +1,4 @@
-"""When to turn to guided draws, where to spend them, and when to give up. Nothing here can make a certificate false.
+"""When guided draws take over, where to spend them, and when to give up. Nothing here can make a certificate false.
 
 The constants were chosen on recorded votes of real models. `benchmarks/guided.py` measures what they save and lose.
 """
@@ -29,7 +29,7 @@ _SLOPE = 1.0
 """Of a miss's probit along the guide, as wagers expect it. That is a correlation of 0.7."""
 _PROPOSALS_A_DRAW = 12
 _EARLIEST, _LATEST_SHARE = 500, 1 / 8
-"""The draws after which an input may turn, and the share of n after which it no longer does."""
+"""The draws after which guided ones may take over, and the share of n after which they no longer do."""
 _SMALLEST_N = 20_000
 """Below it no input takes enough draws to pay for its guide."""
 _FEWEST_MISSES = 40
