@@ -44,12 +44,17 @@ def errors(table, client):
 
 
 def savings(table, client):
-    """On the vote rates of five published runs, where the margin is Gaussian. Wrong inputs take 200 draws."""
-    for correlation in (0.55, 0.7, 0.85):
+    """On the vote rates of five published runs, where the margin is Gaussian. Wrong inputs take 200 draws.
+
+    Gains are geometric means over the runs.
+    """
+    for correlation, hidden in [(0.55, 0), (0.7, 0), (0.85, 0), (0.7, 0.5)]:
+        name = f"correlation {correlation}" + ", but none for half the misses" * bool(hidden)
         gains, losses = [], []
         for run in json.loads(RUNS.read_text()).values():
             rule, right = rule_for(run["sigma"], run["radii"]), np.array(run["correct"], bool)
-            inputs = [linear_misses(max(1 - p, 1e-9), correlation) for p in np.array(run["p"])[right]] * 40
+            rates = np.maximum(1 - np.array(run["p"])[right], 1e-9)
+            inputs = [(1 - hidden) * linear_misses(rate, correlation) + hidden * rate for rate in rates] * 40
             draws, cells = {}, {}
             for guided in (True, False):
                 rows = [simulate(rule, one, np.random.default_rng(at), guided=guided) for at, one in enumerate(inputs)]
@@ -60,8 +65,8 @@ def savings(table, client):
                 cells[guided] = 100 * right.mean() * (reached[:, None] >= run["radii"]).mean(0)
             gains.append(draws[False] / draws[True])
             losses.append((cells[False] - cells[True]).max())
-        table.add(f"correlation {correlation}: fewer draws, geometric mean", np.exp(np.log(gains).mean()), "×")
-        table.add(f"correlation {correlation}: loss in the worst cell", max(losses), "points", at_most=0.3)
+        table.add(f"{name}: fewer draws", np.exp(np.log(gains).mean()), "×")
+        table.add(f"{name}: worst cell's loss", max(losses), "points", at_most=0.3)
 
 
 def compare(table, client, name, fields, *, step, target):

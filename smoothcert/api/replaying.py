@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import special
 
 from smoothcert.api.running import context_on, recorded_options, require_recorded
 from smoothcert.engine.noisy import Span
@@ -34,7 +35,7 @@ from smoothcert.theory.stopping.claims import Claims
 
 _FLIPS = 1e-4
 """The share of votes, beyond one, that may be so nearly tied that another kernel or batch size turns them."""
-_GUIDE_ERRORS = 0.25
+_GUIDE_ERRORS = 0.2
 """The standard errors by which the rounding of a guide may move a count."""
 _FALSE_ALARM, _POOLED_ERRORS = 1e-6, 6
 
@@ -53,7 +54,7 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
     places = [(level, place) for level, (_, _, rows) in enumerate(sampled) for place in range(len(rows))]
     picked = sorted(secrets.SystemRandom().sample(places, min(count, len(places))))
     levels: list[Any] = getattr(job.result, "levels", [job.result])
-    inexact, gap, variance = False, 0, 0.0
+    inexact, gap, variance, each_level = False, 0.0, 0.0, _FALSE_ALARM / max(len(picked), 1)
     for level in sorted({level for level, _ in picked}):
         request, preflight, rows = sampled[level]
         settled = preflight if getattr(request, "job", None) else None
@@ -85,11 +86,10 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
                     checks.problems += _path_problems(smoothed, job.result.schedule, place, row)
                 if getattr(row, "strata", None):
                     claims = levels[level].stopping.claims(request, smoothed.noise)
-                    checks.problems += _guided_problems(
-                        smoothed, claims, row, exact=exact, level=_FALSE_ALARM / len(picked)
-                    )
+                    more, spread = _guided_gap(smoothed, claims, row, checks, exact=exact, level=each_level)
+                    gap, variance = gap + more, variance + spread
                 for name, stated, found, draws in _counts(smoothed, request, row):
-                    if not _agree(stated, found, draws, exact=exact, level=_FALSE_ALARM / len(picked)):
+                    if not _agree(stated, found, draws, exact=exact, level=each_level):
                         checks.problems.append(f"Row {row.index}: {name} is {stated}, but the model gives {found}.")
                     if not exact and name == "votes":
                         gap, variance = (
@@ -97,7 +97,9 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
                             variance + (stated + found) * (1 - (stated + found) / (2 * draws)),
                         )
     if abs(gap) > _POOLED_ERRORS * math.sqrt(variance):  # A gate's rows have too few draws to be judged one by one.
-        checks.problems.append(f"Together those rows have {gap:+,} votes more than the model gives, beyond all chance.")
+        checks.problems.append(
+            f"Together those rows have {gap:+,.0f} votes more than the model gives, beyond all chance."
+        )
     checks.checked.append(f"The counts of {counted(len(picked), 'random row')}, drawn again from the recorded seed.")
     if inexact:
         checks.not_checked.append(
@@ -139,33 +141,37 @@ def _counts(smoothed: Smoothed, request: Any, row: Any) -> Iterator[tuple[str, i
             yield "label_votes", row.label_votes, votes(Phase.SELECT, request.n0)[row.label] + fresh, row.label_draws
 
 
-def _guided_problems(
-    smoothed: Smoothed, claims: Claims, row: CertifyRow, *, exact: bool, level: float
-) -> Iterator[str]:
-    """Proposals are the same on any machine. The guide is so up to rounding, which may turn a few more votes."""
+def _guided_gap(
+    smoothed: Smoothed, claims: Claims, row: CertifyRow, checks: Checks, *, exact: bool, level: float
+) -> tuple[float, float]:
+    """Adds to `checks`, and gives the weighted votes that the row has too many, with their variance by chance.
+
+    Proposals are the same on any machine. The guide is so up to rounding, which may turn a few more votes.
+    """
     assert row.strata is not None
-    stated, schedule, voter = row.strata.counts, claims.schedule, smoothed.voter()
+    stated, voter = row.strata.counts, smoothed.voter()
     if smoothed.narrowed:
-        yield f"Row {row.index}: this model's draws are never guided."
-        return
-    wager = claims.wager_at(Look(row.draws, row.votes))
+        checks.problems.append(f"Row {row.index}: this model's draws are never guided.")
+        return 0, 0
+    edges, chances = claims.schedule.edges or (), claims.wager_at(Look(row.draws, row.votes)).run_chances
     draws = range(row.draws, row.draws + sum(stated.run))
     direction = ModelGuides(smoothed).direction(row.index, row.candidate)
-    steering = steer(
-        voter.streams, row.index, direction, draws, edges=schedule.edges or (), run_chances=wager.run_chances, after=0
-    )
+    steering = steer(voter.streams, row.index, direction, draws, edges=edges, run_chances=chances, after=0)
     x = torch.from_numpy(smoothed.dataset.take([row.index]))[0]
     votes = voter.count([Span(x, Phase.ESTIMATE, row.index, draws.start, draws.stop, steering=steering)])
     found = steering.counted(votes, row.candidate)
     if (stated.proposed, stated.run) != (found.proposed, found.run):
-        yield f"Row {row.index}: its guided draws are not those that the seed gives."
-        return
-    for run, misses, now in zip(stated.run, stated.missed, found.missed, strict=True):
-        if abs(misses - now) > _GUIDE_ERRORS * math.sqrt(now) and not _agree(
-            misses, now, run, exact=exact, level=level / len(stated.run)
-        ):
-            yield f"Row {row.index}: strata.missed is {list(stated.missed)}, but the model gives {list(found.missed)}."
-            return
+        checks.problems.append(f"Row {row.index}: its guided draws are not those that the seed gives.")
+        return 0, 0
+    weights, both = len(draws) / sum(found.proposed) / np.array(chances), np.add(stated.missed, found.missed)
+    gap = float(weights @ np.subtract(found.missed, stated.missed))
+    variance = float(weights**2 @ (both * (1 - both / (2 * np.maximum(found.run, 1)))))
+    errors = _GUIDE_ERRORS if exact else -special.ndtri(level / 2)
+    if abs(gap) > 1.001 * weights.max() + errors * math.sqrt(variance):  # One vote may always turn.
+        checks.problems.append(
+            f"Row {row.index}: strata.missed is {list(stated.missed)}, but the model gives {list(found.missed)}."
+        )
+    return (0, 0) if exact else (gap, variance)
 
 
 def _path_problems(smoothed: Smoothed, schedule: GateSchedule, place: int, row: GateRow) -> Iterator[str]:

@@ -58,7 +58,7 @@ class Tally:
 
 
 class Guides(Protocol):
-    """Finds the directions that guided draws are chosen along. A poor one costs draws, but cannot falsify a row."""
+    """Finds the directions that guided draws are chosen along. A poor one cannot make a certificate false."""
 
     def search(self, input: int, candidate: int) -> tuple[int, bool]:
         """The draws that the search for a guide took, and whether the guide is worth following."""

@@ -15,7 +15,7 @@ import torch
 from smoothcert.engine.allocator import keep_freed_memory
 
 Item = TypeVar("Item")
-Value = TypeVar("Value")
+Returned = TypeVar("Returned")
 
 
 def thread_count(device: torch.device) -> int:
@@ -57,8 +57,8 @@ def run_on_threads(work: Callable[[Item], None], items: Iterable[Item], device: 
     return None
 
 
-def on_one_thread(work: Callable[[], Value], device: torch.device) -> Value:
+def on_one_thread(work: Callable[[], Returned], device: torch.device) -> Returned:
     """Do `work` as an inference thread does: kernels and compiled code are made for their caller's threads."""
-    found: list[Value] = []
+    found: list[Returned] = []
     run_on_threads(lambda _: found.append(work()), [None], device)
     return found[0]

@@ -66,7 +66,8 @@ CLAIMS = {
     "exactly": """sigma alpha alpha_elsewhere confidence quantile exponent tolerance radii p threshold grid_step
         divided_by Normalizer.mean std epsilon consistency_weight momentum weight_decay min_accuracy GateAnswer.radius
         Requirement.radius GateRequirement.radius GateResult.radius values scale tied first_sigma second_sigma
-        macer_weight macer_margin macer_beta mix_weight mix_step_size input_range ranges""",
+        macer_weight macer_margin macer_beta mix_weight mix_step_size input_range ranges edges guesses run_chances
+        stakes shares""",
     "about": """mean quantiles difference disagreement class_probabilities value_range image_norm input_norm mean_norm
         mean_image_norm mean_latent_norm learning_rate loss discriminator_loss spread estimated_seconds
         draws_per_second""",

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 import smoothcert
 from smoothcert import InputError
+from smoothcert.api import warm
 from smoothcert.api.replaying import replay
 from smoothcert.cli.main import main
 from smoothcert.engine.engine import VotingEngine
@@ -50,10 +52,15 @@ def certified():
     return smoothcert.certify(MODEL, X, precision="int8", **SETTINGS)
 
 
+def forget(monkeypatch):
+    monkeypatch.setattr(local, "_remembered", {})
+    monkeypatch.setattr(warm, "_last", WeakKeyDictionary())
+
+
 @pytest.fixture
 def elsewhere(monkeypatch):
     """Another machine, which remembers nothing and would find other ranges."""
-    monkeypatch.setattr(local, "_remembered", {})
+    forget(monkeypatch)
     monkeypatch.setattr(grids, "_HEADROOM", 2.5)
 
 
@@ -70,7 +77,7 @@ def test_the_result_names_another_function_than_float32(certified):
 
 def test_the_function_follows_from_the_noise_and_never_from_the_data(certified, monkeypatch):
     def function(x, **settings):
-        monkeypatch.setattr(local, "_remembered", {})
+        forget(monkeypatch)
         return smoothcert.certify(MODEL, x, precision="int8", **SETTINGS | settings, dry_run=True).result.function
 
     assert function(X[:1] / 4 + 0.5, seed=6).sha256 == certified.result.function.sha256

@@ -148,3 +148,22 @@ def test_a_replay_finds_counts_that_were_made_up(guided):
     fewer_misses = changed(guided, 2, missed=[few * 9 // 10 for few in counts.missed])
     assert verify(fewer_misses).problems == []
     assert "strata.missed" in replayed(fewer_misses)[0]
+
+
+def test_on_another_device_a_replay_tests_the_rate_of_misses(guided):
+    def elsewhere(job):
+        engine = job.result.engine.model_copy(update={"device": "A GPU"})
+        return job.model_copy(update={"result": job.result.model_copy(update={"engine": engine})})
+
+    missed = guided.rows[2].strata.missed
+    assert replayed(elsewhere(changed(guided, 2, missed=[few * 9 // 10 for few in missed]))) == []
+    assert "strata.missed" in replayed(elsewhere(changed(guided, 2, missed=[few // 4 for few in missed])))[0]
+
+
+def test_a_result_that_is_older_than_guided_draws_repeats_blindly(blind):
+    fields = blind.saved().model_dump(mode="json")
+    del fields["result"]["provenance"]["request"]["guided"]
+    again = smoothcert.repeat(
+        type(blind.saved()).model_validate(fields), {"model": Halfspace().eval(), "dataset": (X, Y)}
+    )
+    assert again.rows == blind.rows

@@ -1,6 +1,8 @@
 """Guided draws keep alpha whatever the guide: each step of the proof exactly, and the whole rule in simulation."""
 
-from dataclasses import replace
+import hashlib
+import json
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -10,7 +12,8 @@ from smoothcert.theory.noise import make_noise
 from smoothcert.theory.stopping import GuidedCounts, Look, make_rule
 from smoothcert.theory.stopping.boundaries import ChancesAhead
 from smoothcert.theory.stopping.claims import Claims
-from smoothcert.theory.stopping.wagers import evidence_lacking
+from smoothcert.theory.stopping.recipe import EDGES, wager_for
+from smoothcert.theory.stopping.wagers import evidence_lacking, is_fair, miss_rate_to_beat
 from tests.support.guided import DECEITS, MASSES, linear_misses, simulate
 
 NOISE = make_noise("gaussian", sigma=1.0, dimension=784)
@@ -101,23 +104,51 @@ def test_other_jobs_stay_blind(options):
 
 
 @pytest.mark.parametrize(
-    ("field", "change", "fault"),
+    ("field", "change", "fair"),
     [
-        ("shares", lambda share: share * 1.1, "stakes more than it has"),
-        ("stakes", lambda stake: stake * 1.2, "could lose more than it has"),
-        ("stakes", lambda stake: -stake, "could lose more than it has"),
-        ("run_chances", lambda chance: chance + 1e-7, "cannot be drawn"),
-        ("run_chances", lambda chance: 0.0, "cannot be drawn"),
-        ("guesses", lambda guess: guess + 1, "no rate"),
+        ("shares", lambda share: share * 1.1, False),
+        ("stakes", lambda stake: stake * 1.2, False),
+        ("stakes", lambda stake: -stake, False),
+        ("run_chances", lambda chance: chance + 1e-7, False),
+        ("run_chances", lambda chance: 0.0, False),
+        ("run_chances", lambda chance: chance + 2**-16, True),
+        ("guesses", lambda guess: guess + 0.01, True),
     ],
 )
-def test_an_unfair_wager_is_a_fault_of_its_schedule(field, change, fault):
+def test_a_wager_that_is_unfair_or_could_have_been_fitted_to_the_draws_is_a_fault(field, change, fair):
     schedule = rule_for(radii=(2.0,)).schedule
-    assert [*Claims(schedule, NOISE, "l2", 0.001).faults()] == []
     first, last = schedule.wagers
-    unfair = replace(last, **{field: tuple(map(change, getattr(last, field)))})
-    (found,) = Claims(replace(schedule, wagers=(first, unfair)), NOISE, "l2", 0.001).faults()
-    assert fault in found
+    other = replace(last, **{field: tuple(map(change, getattr(last, field)))})
+    assert is_fair(other, miss_rate=stats.norm.sf(2)) == fair
+    (found,) = Claims(replace(schedule, wagers=(first, other)), NOISE, "l2", 0.001).faults()
+    assert "not the one for its test" in found
+
+
+def test_strata_of_ones_own_are_a_fault():
+    schedule = rule_for().schedule
+    (found,) = Claims(replace(schedule, edges=(-1.1, *schedule.edges[1:])), NOISE, "l2", 0.001).faults()
+    assert "known strata" in found
+
+
+def test_every_wager_of_the_recipe_is_fair():
+    rng, wagers = np.random.default_rng(0), 0
+    for _ in range(400):
+        n, rate, alpha = (
+            int(10 ** rng.uniform(4.3, 8)),
+            stats.norm.sf(rng.uniform(0, 4.8)),
+            10 ** rng.uniform(-12, -0.3),
+        )
+        if wager := wager_for(1 - rate, 2e-7, n=n, last=int(stats.binom.ppf(alpha, n, rate)) - 1):
+            wagers += 1
+            assert is_fair(wager, miss_rate=miss_rate_to_beat(1 - rate, 2e-7))
+    assert wagers > 200
+
+
+def test_the_recipe_stays_as_saved_results_have_it():
+    assert EDGES == (-1.0, -0.4, 0.2, 0.7, 1.2, 1.6, 2.0, 2.4, 2.8, 3.3)
+    tests = [(0.5, 100_000, 49_400), (0.84, 20_000, 3030), (0.977, 10**6, 22_400), (0.99865, 100_000, 98)]
+    wagers = [asdict(wager_for(rate, 1.8e-7, n=n, last=last)) for rate, n, last in tests]
+    assert hashlib.sha256(json.dumps(wagers).encode()).hexdigest()[:16] == "b4ee34211816b4de"
 
 
 def test_guided_draws_cannot_confirm_a_wrong_class():

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from smoothcert.theory.stopping import GuidedCounts, Look, Verdict
-from smoothcert.theory.stopping.guided import EDGES
+from smoothcert.theory.stopping.recipe import EDGES
 
 MASSES = np.diff(special.ndtr([-np.inf, *EDGES, np.inf]))
 

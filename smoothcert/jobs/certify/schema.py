@@ -1,7 +1,7 @@
 """The `certify` job."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -43,7 +43,7 @@ class RadiusWager(Record):
     """How guided draws test one radius."""
 
     guesses: list[Exactly]
-    """For each stratum: its rate of misses. A wrong guess costs only draws."""
+    """For each stratum: its rate of misses. A wrong guess cannot make a certificate false."""
     run_chances: list[Exactly]
     """For each stratum: the chance that the model runs on a draw that is proposed there."""
     stakes: list[Exactly]
@@ -120,6 +120,11 @@ class CertifyOptions(SamplingRequest):
     """With radii: spend a costly input's draws where its vote is in doubt, for the same guarantee."""
     confidence: Confidence = 0.95
     """Of the lower bounds on certified accuracy."""
+
+    @classmethod
+    def recorded(cls, fields: Mapping[str, Any]) -> Self:
+        """A record that does not say is older than guided draws."""
+        return super().recorded({"guided": False, **fields})
 
     @field_validator("radii")
     @classmethod

@@ -17,7 +17,8 @@ from smoothcert.theory.noise import Noise
 from smoothcert.theory.smoothing import certify
 from smoothcert.theory.stopping.boundaries import LONGEST_CHECK_SECONDS, ChancesAhead, chance_of_passing, exact_seconds
 from smoothcert.theory.stopping.protocol import Band, GuidedCounts, Look, Schedule, Stopped, Verdict, Wager
-from smoothcert.theory.stopping.wagers import evidence_lacking, may_guide, miss_rate_to_beat, wager_faults
+from smoothcert.theory.stopping.recipe import EDGES, wager_for
+from smoothcert.theory.stopping.wagers import evidence_lacking, is_fair, may_guide, miss_rate_to_beat
 from smoothcert.vocabulary import Norm
 
 ROUNDING = 1e-9
@@ -133,19 +134,21 @@ class Claims:
             yield from self._wager_faults(schedule.wagers)
 
     def _wager_faults(self, wagers: tuple[Wager | None, ...]) -> Iterator[str]:
-        schedule, edges = self.schedule, self.schedule.edges or ()
-        if len(wagers) != len(schedule.radii or ()) or list(edges) != sorted(edges):
-            yield "its wagers are not one for each radius, on rising strata"
+        """A wager must be fair, and the recipe's, which shows that it was not made to fit the draws."""
+        schedule, allowance = self.schedule, self.schedule.allowance
+        if len(wagers) != len(schedule.radii or ()) or schedule.edges != EDGES:
+            yield "its wagers are not one for each radius, on the known strata"
             return
-        for radius, rate, wager in zip(schedule.radii or (), schedule.vote_rates or (), wagers, strict=True):
+        tests = zip(schedule.radii or (), schedule.vote_rates or (), schedule.most_misses or (), wagers, strict=True)
+        for radius, rate, boundary, wager in tests:
             if wager is None:
                 continue
-            faults = [
-                *wager_faults(wager, strata=len(edges) + 1, miss_rate=miss_rate_to_beat(rate, schedule.allowance))
-            ]
-            if exact_seconds(schedule.looks, p=np.array([rate])) > LONGEST_CHECK_SECONDS:
-                faults.append("has too many looks to be checked")
-            yield from (f"its wager on radius {radius} {fault}" for fault in faults)
+            if wager != wager_for(rate, allowance, n=schedule.looks[-1], last=boundary[-1]):
+                yield f"its wager on radius {radius} is not the one for its test"
+            elif not is_fair(wager, miss_rate=miss_rate_to_beat(rate, allowance)):
+                yield f"its wager on radius {radius} is not fair"
+            elif exact_seconds(schedule.looks, p=np.array([rate])) > LONGEST_CHECK_SECONDS:
+                yield f"its wager on radius {radius} has too many looks to be checked"
 
     def _band_faults(self, bands: tuple[Band, ...]) -> Iterator[str]:
         """A bound is false only if the true rate is rejected at some look, so each rate's levels must add up."""

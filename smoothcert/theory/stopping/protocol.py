@@ -39,7 +39,7 @@ class Wager:
     """How guided draws test one radius."""
 
     guesses: tuple[float, ...]
-    """For each stratum: its rate of misses. A wrong guess costs only draws."""
+    """For each stratum: its rate of misses. A wrong guess cannot make a certificate false."""
     run_chances: tuple[float, ...]
     """For each stratum: the chance that the model runs on a draw that is proposed there."""
     stakes: tuple[float, ...]
@@ -94,7 +94,7 @@ class Schedule:
 class Rule(Protocol):
     @property
     def most_draws(self) -> int:
-        """The most that one input can take, selection included."""
+        """The most that one input can take, selection included, beside a search for a guide."""
 
     @property
     def schedule(self) -> Schedule: ...

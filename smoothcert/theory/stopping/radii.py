@@ -12,8 +12,9 @@ from smoothcert.theory.stopping.adaptive import AdaptiveRule, plausible_misses, 
 from smoothcert.theory.stopping.boundaries import Counts
 from smoothcert.theory.stopping.claims import Claims
 from smoothcert.theory.stopping.futility import affordable_shift, geometric_looks, hopeless_above
-from smoothcert.theory.stopping.guided import EDGES, GuidedRule, wager_for
+from smoothcert.theory.stopping.guided import GuidedRule
 from smoothcert.theory.stopping.protocol import Look, Schedule
+from smoothcert.theory.stopping.recipe import EDGES, wager_for
 from smoothcert.vocabulary import Norm
 
 _EXACT_RATIOS = (1.06, 1.12, 1.25, 1.5)

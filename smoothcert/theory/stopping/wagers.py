@@ -5,7 +5,6 @@ fair if it is not, so by Ville's inequality its wealth then ever reaches 1/c wit
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,17 +61,10 @@ def evidence_lacking(wager: Wager, counts: GuidedCounts, *, miss_rate: float, cr
     return _MARGIN - math.log(credit) - float(np.logaddexp.reduce(wealths))
 
 
-def wager_faults(wager: Wager, *, strata: int, miss_rate: float) -> Iterator[str]:
-    """Nothing, if `evidence_lacking` holds for this wager."""
-    if not (len(wager.guesses) == len(wager.run_chances) == strata and 0 < len(wager.stakes) == len(wager.shares)):
-        yield "lacks a number for a stratum or a stake"
-    elif not all(0 < chance <= 1 and chance * CHANCE_STEPS % 1 == 0 for chance in wager.run_chances):
-        yield "has a run chance that cannot be drawn"
-    elif not all(0 <= guess <= 1 for guess in wager.guesses):
-        yield "has a guess that is no rate"
-    elif min(wager.shares) <= 0 or math.fsum(wager.shares) > 1:
-        yield "stakes more than it has"
-    else:
-        worst = float(scores(wager.guesses, wager.run_chances).max()) - miss_rate
-        if not all(0 <= stake <= 1 and stake * worst <= MOST_AT_RISK for stake in wager.stakes):
-            yield "could lose more than it has"
+def is_fair(wager: Wager, *, miss_rate: float) -> bool:
+    """Whether `evidence_lacking` holds for it: its chances can be drawn, and it neither stakes nor loses too much."""
+    if not all(0 < chance <= 1 and chance * CHANCE_STEPS % 1 == 0 for chance in wager.run_chances):
+        return False
+    worst = float(scores(wager.guesses, wager.run_chances).max()) - miss_rate
+    covered = all(stake >= 0 and stake * worst <= MOST_AT_RISK for stake in wager.stakes)
+    return covered and min(wager.shares) > 0 and math.fsum(wager.shares) <= 1
