@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -40,6 +40,8 @@ class ModelGuides:
     """Guides are always found on the CPU in float32, so that they are alike whatever counts the votes."""
 
     smoothed: Smoothed
+    _found: dict[tuple[int, int], Guide | None] = field(default_factory=dict)
+    """By input and candidate. It spares each round the hash that the lasting cache needs."""
 
     def search(self, input: int, candidate: int) -> tuple[int, bool]:
         """None is made where guiding would not pay. That is counted, not timed, so that rows repeat."""
@@ -55,6 +57,11 @@ class ModelGuides:
         return guide.direction if guide else torch.eye(1, self.smoothed.noise.dimension, dtype=torch.float64)[0]
 
     def _guide(self, input: int, candidate: int) -> Guide | None:
+        if (input, candidate) not in self._found:
+            self._found[input, candidate] = self._kept_or_new_guide(input, candidate)
+        return self._found[input, candidate]
+
+    def _kept_or_new_guide(self, input: int, candidate: int) -> Guide | None:
         if (searcher := self._searcher(input)) is None:
             return None
         x, streams = self._input(input), Streams(self.smoothed.noise, self.smoothed.seed, _CPU)
