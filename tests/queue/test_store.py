@@ -4,6 +4,7 @@ import asyncio
 import random
 import threading
 from datetime import UTC, datetime
+from itertools import groupby
 
 import pytest
 from redis import RedisError
@@ -303,7 +304,8 @@ def test_waiters_are_woken_by_the_end_also_after_redis_restarts(cluster, store, 
     id = cluster.submit(Sleep())
 
     async def follow(changes):
-        return [job.status async for job in changes.follow(OWNER, id)]
+        """A status may come twice: a job's place is read after it, and so can be gone first."""
+        return [status for status, _ in groupby([job.status async for job in changes.follow(OWNER, id)])]
 
     async def attacked():
         async with Changes(store) as changes:
