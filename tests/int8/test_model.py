@@ -19,6 +19,7 @@ from smoothcert.engine.int8.layers import IntegerConv, IntegerLinear
 from smoothcert.engine.int8.onnx_file import to_onnx
 from smoothcert.engine.int8.steps import ToBytes, steps_of
 from smoothcert.engine.int8.weights import LARGEST_WEIGHT, integer_weights
+from smoothcert.engine.thread_copies import copies_interfere
 from smoothcert.errors import InputError
 from smoothcert.models.checks import errors
 from tests.int8.networks import NETWORKS, ON_BYTES, in_int8, network, noisy
@@ -62,6 +63,16 @@ def test_scores_do_not_depend_on_the_batch_the_threads_or_the_order_in_memory(na
         torch.set_num_threads(3)
         assert torch.equal(model(X), due)
         assert in_int8(network(name)).sha256 == model.sha256
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_that_run_it_in_step_do_not_block_each_other(threads):
+    model, before = nn.Sequential(quantized("pooled")), torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
+        assert not copies_interfere(model, X[:4])
     finally:
         torch.set_num_threads(before)
 

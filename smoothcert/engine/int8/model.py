@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 from smoothcert.engine.int8.conversion import as_graph, layer_by_layer
 from smoothcert.engine.int8.grids import ByteGrid, Extent
@@ -142,6 +143,9 @@ class Int8Model(nn.Module):
                 digest.update(numbers.contiguous().numpy())
         return digest.hexdigest()
 
+    # A check that watches torch's operations sees this as one. `copies_interfere` pauses a thread before each, and
+    # would otherwise pause it while it holds a lock that the other thread needs.
+    @wrap_torch_function(lambda self, x: (x,))
     def forward(self, x: Tensor) -> Tensor:
         """Each row stays on one thread: torch would split a tensor between any two of its values."""
         parts = list(x.detach().cpu().tensor_split(min(torch.get_num_threads(), len(x))))
