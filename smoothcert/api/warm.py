@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from torch import nn
+from torch import fx, nn
 
 from smoothcert.engine.rewrites.graphs import light_copy, rewrite, runs_foreign_code
 from smoothcert.jobs.local import LocalResources
@@ -51,6 +51,10 @@ def _warm_or_fresh(fresh: Network, source: Source, warm: _Ran | None) -> _Ran:
     # A trace holds what `forward` read from anywhere, such as the environment, which the function's hash cannot see.
     traced = rewrite(light_copy(fresh.module), lambda *_: None) if runs_foreign_code(fresh.module) else None
     hashes = source.function_sha256, None if traced is None else module_hash(traced)
+    if traced is not None and (
+        not isinstance(traced, fx.GraphModule) or any(map(runs_foreign_code, traced.children()))
+    ):
+        return _Ran(fresh, hashes)  # Nothing shows what the code outside the trace does now, so it is checked anew.
     if warm is None or warm.hashes != hashes or replace(fresh, module=warm.network.module) != warm.network:
         return _Ran(fresh, hashes)
     # The copy itself may have changed since, as one does that keeps something from its first input.

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import smoothcert
+from smoothcert.errors import InputError
 from smoothcert.jobs import engines
 
 X = np.array([[1.0, 0.0]], np.float32)
@@ -98,6 +99,31 @@ def test_what_forward_reads_from_the_environment_counts_as_a_change(built, monke
         monkeypatch.setenv("TEST_SIGN", sign)
         predictions.append(certified(module).prediction)
     assert (predictions, len(built)) == ([0, 0, 1], 2)
+
+
+def dither(scores):
+    return scores + 1e-3 * torch.randn_like(scores) if os.environ["TEST_DITHER"] == "on" else scores
+
+
+class Branching(Signed):
+    def forward(self, x):
+        return dither(super().forward(x if x.dim() == 2 else x[None]))
+
+
+def hooked():
+    module = Signed()
+    module.linear.register_forward_hook(lambda _, x, out: dither(out))
+    return module
+
+
+@pytest.mark.parametrize("make", [Branching, hooked])
+def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch):
+    module = make()
+    monkeypatch.setenv("TEST_DITHER", "off")
+    assert certified(module).prediction == 0
+    monkeypatch.setenv("TEST_DITHER", "on")
+    with pytest.raises(InputError, match="two answers"):
+        certified(module)
 
 
 class KeepsItsFirstSize(nn.Module):
