@@ -33,10 +33,13 @@ from smoothcert.theory.sequential.schedule import GateSchedule
 from smoothcert.theory.stopping import Look
 from smoothcert.theory.stopping.claims import Claims
 
-_FLIPS = 1e-4
-"""The share of votes, beyond one, that may be so nearly tied that another kernel or batch size turns them."""
+_FLIPS, _MINORITY_FLIPS = 1e-4, 0.01
+"""Beyond one vote, those that may be so nearly tied that another kernel or batch size turns them: as a share of all,
+and of the smaller side. Near unanimity the second is less, since there a few votes make much of a radius."""
 _GUIDE_ERRORS = 0.2
-"""The standard errors by which the rounding of a guide may move a count."""
+"""The standard errors by which the rounding of a guide may move a stratum's misses."""
+_TURNED_EVIDENCE = 1.0
+"""The logarithm of the factor by which turned votes may lower the wealth of a bet that won."""
 _FALSE_ALARM, _POOLED_ERRORS = 1e-6, 6
 
 
@@ -153,7 +156,8 @@ def _guided_gap(
     if smoothed.narrowed:
         checks.problems.append(f"Row {row.index}: this model's draws are never guided.")
         return 0, 0
-    edges, chances = claims.schedule.edges or (), claims.wager_at(Look(row.draws, row.votes)).run_chances
+    look = Look(row.draws, row.votes)
+    edges, chances = claims.schedule.edges or (), claims.wager_at(look).run_chances
     draws = range(row.draws, row.draws + sum(stated.run))
     direction = ModelGuides(smoothed).direction(row.index, row.candidate)
     steering = steer(voter.streams, row.index, direction, draws, edges=edges, run_chances=chances, after=0)
@@ -166,8 +170,16 @@ def _guided_gap(
     weights, both = len(draws) / sum(found.proposed) / np.array(chances), np.add(stated.missed, found.missed)
     gap = float(weights @ np.subtract(found.missed, stated.missed))
     variance = float(weights**2 @ (both * (1 - both / (2 * np.maximum(found.run, 1)))))
-    errors = _GUIDE_ERRORS if exact else -special.ndtri(level / 2)
-    if abs(gap) > 1.001 * weights.max() + errors * math.sqrt(variance):  # One vote may always turn.
+    # The sum is not enough: the same weight of misses costs a bet less in some strata than in others.
+    strata = list(zip(stated.missed, found.missed, found.run, strict=True))
+    if exact:
+        won = claims.guided_evidence_lacking(look, stated) <= 0
+        agree = all(abs(said - seen) <= 1 + _GUIDE_ERRORS * math.sqrt(seen) for said, seen, _ in strata)
+        agree &= not won or claims.guided_evidence_lacking(look, found) <= _TURNED_EVIDENCE
+    else:
+        agree = all(_agree(*stratum, exact=False, level=level / len(strata)) for stratum in strata)
+        agree &= abs(gap) <= 1.001 * weights.max() - special.ndtri(level / 2) * math.sqrt(variance)
+    if not agree:
         checks.problems.append(
             f"Row {row.index}: strata.missed is {list(stated.missed)}, but the model gives {list(found.missed)}."
         )
@@ -189,6 +201,6 @@ def _path_problems(smoothed: Smoothed, schedule: GateSchedule, place: int, row: 
 
 def _agree(stated: int, found: int, draws: int, *, exact: bool, level: float) -> bool:
     if exact:
-        return abs(stated - found) <= 1 + _FLIPS * draws
+        return abs(stated - found) <= 1 + min(_FLIPS * draws, _MINORITY_FLIPS * min(found, draws - found))
     pairs = sorted((stated, found)), sorted((draws - stated, draws - found))
     return all(lead_p_value(top=more, runner_up=fewer) > level for fewer, more in pairs)

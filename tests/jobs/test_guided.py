@@ -8,10 +8,13 @@ from torch import nn
 import smoothcert
 from smoothcert.api.replaying import replay
 from smoothcert.datasets.arrays import from_arrays
+from smoothcert.engine.steering import Steering
 from smoothcert.jobs import guiding
 from smoothcert.models.load import LoadOptions, from_module
 from smoothcert.results.verify import verify
 from smoothcert.results.verify.findings import Checks
+from smoothcert.theory.noise.gaussian import Gaussian
+from smoothcert.theory.stopping import Look
 from tests.support.turns import run_in_shortest_turns
 
 SIZE, SIGMA = 256, 0.5
@@ -150,11 +153,52 @@ def test_a_replay_finds_counts_that_were_made_up(guided):
     assert "strata.missed" in replayed(fewer_misses)[0]
 
 
-def test_on_another_device_a_replay_tests_the_rate_of_misses(guided):
-    def elsewhere(job):
-        engine = job.result.engine.model_copy(update={"device": "A GPU"})
-        return job.model_copy(update={"result": job.result.model_copy(update={"engine": engine})})
+def elsewhere(job):
+    engine = job.result.engine.model_copy(update={"device": "A GPU"})
+    return job.model_copy(update={"result": job.result.model_copy(update={"engine": engine})})
 
+
+def claims_of(outcome):
+    return outcome.result.stopping.claims(outcome.saved().request, Gaussian(SIGMA, SIZE))
+
+
+@pytest.mark.parametrize("place", [lambda job: job, elsewhere])
+def test_a_replay_finds_misses_that_were_moved_between_strata(guided, place):
+    row = guided.rows[2]
+    chances = claims_of(guided).wager_at(Look(row.draws, row.votes)).run_chances
+    missed = list(row.strata.missed)
+    source = int(np.argmax(missed))
+    missed[source], missed[0] = 0, missed[0] + round(missed[source] * chances[0] / chances[source])
+    assert "strata.missed" in replayed(place(changed(guided, 2, missed=missed)))[0]
+
+
+def test_a_replay_lets_a_vote_turn_but_not_enough_of_them_to_win_a_lost_bet(guided, monkeypatch):
+    row, counted = guided.rows[4], Steering.counted
+
+    def with_more_misses(extra):
+        def turned(*given):
+            found = counted(*given)
+            return found._replace(missed=tuple(np.minimum(np.add(found.missed, extra), found.run).tolist()))
+
+        monkeypatch.setattr(Steering, "counted", turned)
+        return [problem for problem in replayed(guided.saved()) if problem.startswith(f"Row {row.index}:")]
+
+    assert with_more_misses(np.eye(len(row.strata.run), dtype=int)[np.argmax(row.strata.missed)]) == []
+    assert "strata.missed" in with_more_misses(1)[0]
+
+
+def test_a_replay_lets_no_few_misses_vanish_from_a_nearly_unanimous_row():
+    x = (SIGMA * 3.6 * NORMAL.numpy())[None]
+    job = smoothcert.certify(Halfspace().eval(), x, sigma=SIGMA, n=40_000, stopping="fixed", seed=4).saved()
+    row = job.rows[0]
+    assert 2 <= row.draws - row.votes <= 12
+    for more, faults in [(1, 0), (2, 1)]:
+        edited = job.model_copy(update={"rows": [row.model_copy(update={"votes": row.votes + more})]})
+        replay(edited, {"model": Halfspace().eval(), "dataset": x}, 1, checks := Checks())
+        assert len(checks.problems) == faults
+
+
+def test_on_another_device_a_replay_tests_the_rate_of_misses(guided):
     missed = guided.rows[2].strata.missed
     assert replayed(elsewhere(changed(guided, 2, missed=[few * 9 // 10 for few in missed]))) == []
     assert "strata.missed" in replayed(elsewhere(changed(guided, 2, missed=[few // 4 for few in missed])))[0]

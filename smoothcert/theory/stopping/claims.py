@@ -134,7 +134,7 @@ class Claims:
             yield from self._wager_faults(schedule.wagers)
 
     def _wager_faults(self, wagers: tuple[Wager | None, ...]) -> Iterator[str]:
-        """A wager must be fair, and the recipe's, which shows that it was not made to fit the draws."""
+        """A wager must be fair, and the recipe's, which leaves little room to fit it to the draws."""
         schedule, allowance = self.schedule, self.schedule.allowance
         if len(wagers) != len(schedule.radii or ()) or schedule.edges != EDGES:
             yield "its wagers are not one for each radius, on the known strata"
