@@ -4,12 +4,14 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from inspect import isbuiltin
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from torch import fx, nn
 
 from smoothcert.engine.rewrites.graphs import light_copy, rewrite, runs_foreign_code
+from smoothcert.engine.rewrites.tracing import is_hooked
 from smoothcert.jobs.local import LocalResources
 from smoothcert.models.identity import module_hash
 from smoothcert.models.network import Network
@@ -51,11 +53,21 @@ def _warm_or_fresh(fresh: Network, source: Source, warm: _Ran | None) -> _Ran:
     # A trace holds what `forward` read from anywhere, such as the environment, which the function's hash cannot see.
     traced = rewrite(light_copy(fresh.module), lambda *_: None) if runs_foreign_code(fresh.module) else None
     hashes = source.function_sha256, None if traced is None else module_hash(traced)
-    if traced is not None and (
-        not isinstance(traced, fx.GraphModule) or any(map(runs_foreign_code, traced.children()))
-    ):
+    if _has_global_hooks() or (traced is not None and not _shows_all_code(traced, fresh.module)):
         return _Ran(fresh, hashes)  # Nothing shows what the code outside the trace does now, so it is checked anew.
     if warm is None or warm.hashes != hashes or replace(fresh, module=warm.network.module) != warm.network:
         return _Ran(fresh, hashes)
     # The copy itself may have changed since, as one does that keeps something from its first input.
     return warm if module_hash(warm.network.module) == source.sha256 else _Ran(fresh, hashes)
+
+
+def _has_global_hooks() -> bool:
+    return bool(nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks)
+
+
+def _shows_all_code(traced: nn.Module, module: nn.Module) -> bool:
+    """A trace starts from the class's `forward`, and only names hooked layers and functions that `fx.wrap` marks."""
+    if not isinstance(traced, fx.GraphModule) or is_hooked(module) or "forward" in vars(module):
+        return False
+    wrapped = (node.target for node in traced.graph.nodes if node.meta.get("is_wrapped"))
+    return all(map(isbuiltin, wrapped)) and not any(map(runs_foreign_code, traced.children()))

@@ -116,9 +116,30 @@ def hooked():
     return module
 
 
-@pytest.mark.parametrize("make", [Branching, hooked])
-def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch):
+@torch.fx.wrap
+def wrapped_dither(scores):
+    return dither(scores)
+
+
+class Wrapping(Signed):
+    def forward(self, x):
+        return wrapped_dither(super().forward(x))
+
+
+def replaced():
+    module = Signed()
+    module.forward = dither
+    return module
+
+
+@pytest.mark.parametrize("make", [Branching, hooked, Wrapping, replaced, Signed])
+def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch, request):
     module = make()
+    if make is Signed:
+        hook = nn.modules.module.register_module_forward_hook(
+            lambda layer, x, out: dither(out) if isinstance(layer, nn.Linear) else None
+        )
+        request.addfinalizer(hook.remove)
     monkeypatch.setenv("TEST_DITHER", "off")
     assert certified(module).prediction == 0
     monkeypatch.setenv("TEST_DITHER", "on")
