@@ -3,20 +3,20 @@
 import math
 import secrets
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import special
 
+from smoothcert.api.replaying_gates import gate_problems
 from smoothcert.api.running import context_on, recorded_options, require_recorded
 from smoothcert.engine.noisy import Span
 from smoothcert.engine.steering import steer
 from smoothcert.engine.streams import Phase
 from smoothcert.errors import InputError
 from smoothcert.jobs.certify.schema import CertifyRow
-from smoothcert.jobs.gate.schema import GateResult, GateRow
+from smoothcert.jobs.gate.schema import GateResult
 from smoothcert.jobs.guiding import ModelGuides
 from smoothcert.jobs.opening import opened
 from smoothcert.jobs.preflight.fair_sample import training_doubts
@@ -29,7 +29,6 @@ from smoothcert.results.wording import counted
 from smoothcert.schemas.base import Provenance
 from smoothcert.schemas.preflight import Engine
 from smoothcert.theory.confidence import lead_p_value
-from smoothcert.theory.sequential.schedule import GateSchedule
 from smoothcert.theory.stopping import Look
 from smoothcert.theory.stopping.claims import Claims
 
@@ -85,8 +84,6 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
             inexact |= not exact
             for place in (place for at, place in picked if at == level):
                 row = rows[place]
-                if exact and isinstance(job.result, GateResult) and not row.recount:
-                    checks.problems += _path_problems(smoothed, job.result.schedule, place, row)
                 if getattr(row, "strata", None):
                     claims = levels[level].stopping.claims(request, smoothed.noise)
                     more, spread = _guided_gap(smoothed, claims, row, checks, exact=exact, level=each_level)
@@ -99,6 +96,8 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
                             gap + stated - found,
                             variance + (stated + found) * (1 - (stated + found) / (2 * draws)),
                         )
+            if exact and isinstance(job.result, GateResult) and not checks.problems:
+                checks.problems += gate_problems(smoothed, job.result, rows, [place for _, place in picked])
     if abs(gap) > _POOLED_ERRORS * math.sqrt(variance):  # A gate's rows have too few draws to be judged one by one.
         checks.problems.append(
             f"Together those rows have {gap:+,.0f} votes more than the model gives, beyond all chance."
@@ -184,19 +183,6 @@ def _guided_gap(
             f"Row {row.index}: strata.missed is {list(stated.missed)}, but the model gives {list(found.missed)}."
         )
     return (0, 0) if exact else (gap, variance)
-
-
-def _path_problems(smoothed: Smoothed, schedule: GateSchedule, place: int, row: GateRow) -> Iterator[str]:
-    """A row's score is fair only if its test did not stop at an earlier look."""
-    stops = next(test.stops for test in reversed(schedule.tests) if test.first <= place)
-    looks = [look for look in stops.looks if look <= row.draws]
-    x = torch.from_numpy(smoothed.dataset.take([row.index]))[0]
-    spans = [Span(x, Phase.GATE, row.index, start, stop) for start, stop in pairwise([0, *looks])]
-    votes = smoothed.voter().count(spans)[:, row.label].cumsum().tolist()
-    for look, so_far in zip(looks[:-1], votes, strict=False):
-        if votes[-1] == row.votes and stops.next_look(look, look - so_far) == look:  # Else a close vote has turned.
-            yield f"Row {row.index}: its test stops after {look} draws, not {row.draws}."
-            return
 
 
 def _agree(stated: int, found: int, draws: int, *, exact: bool, level: float) -> bool:

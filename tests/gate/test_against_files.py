@@ -2,19 +2,26 @@
 
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
 import smoothcert
-from smoothcert.api.replaying import replay
+from smoothcert.api.running import context_on
 from smoothcert.cli.main import main
+from smoothcert.engine.noisy import Span
+from smoothcert.engine.streams import Phase
 from smoothcert.errors import InputError
 from smoothcert.jobs.gate.figures import evidence_of, gate_figures
+from smoothcert.jobs.opening import opened
+from smoothcert.jobs.smoothed import smoothed_for
+from smoothcert.limits import Limits
 from smoothcert.results.accuracy import certification
 from smoothcert.results.saved import SavedJob
-from smoothcert.results.verify import checks_of, verify
+from smoothcert.results.verify import verify
 from smoothcert.schemas.preflight import SampleCheck
 from smoothcert.theory.sequential.schedule import Stops
 from tests.support import halves, toys
@@ -185,14 +192,58 @@ def test_a_schedule_that_is_not_todays_is_pointed_out(failed):
     assert ["chosen before the draws" in " ".join(verify(one).not_checked) for one in (failed, other)] == [False, True]
 
 
-def test_a_replay_follows_a_gates_test_look_by_look(failed, files, tmp_path):
-    longest = max(row.draws for row in failed.rows)
-    job = regated(failed, [failed.rows[0].model_copy(update={"draws": longest, "votes": longest}), *failed.rows[1:]])
-    checks = checks_of(job, files)
-    assert (failed.rows[0].votes, checks.problems != []) == (failed.rows[0].draws, True)
-    checks.problems.clear()
-    replay(job, checks.files, 1000, checks, device="cpu")
-    assert "its test stops after" in checks.problems[0]
+@pytest.fixture(scope="module")
+def nearly_robust(tmp_path_factory, files):
+    """Files in which every input is just short of the radius, and the first rows of their gate."""
+    data = tmp_path_factory.mktemp("near") / "data.npz"
+    x = np.stack([np.full(300, 0.97 * 0.5), np.random.default_rng(0).normal(size=300)], 1).astype(np.float32)
+    y = np.arange(300) % 2
+    np.savez(data, x=x * (2 * y[:, None] - 1).astype(np.float32), y=y)
+    job = smoothcert.gate(files[0], data, sigma=0.25, radius=0.5, min_accuracy=0.1, max_draws=10**5, seed=0).saved()
+    schedule = job.result.schedule
+    first_test = regated(job, job.rows[: schedule.tests[1].first], replace(schedule, tests=schedule.tests[:1]))
+    return first_test, (files[0], data)
+
+
+def test_a_replay_finds_a_pass_made_of_one_vote_and_a_chosen_stop_in_each_row(nearly_robust, tmp_path):
+    job, files = nearly_robust
+    test, rows = job.result.schedule.tests[0], []
+    misses = misses_by_look(job, files, test.stops.looks)
+    for row in job.rows:
+        near = [score for score in test.scores if abs(score[1] - misses[row.index][score[0]]) == 1]
+        draws, missed, *_ = max(near, key=lambda score: score[2], default=(row.draws, row.draws - row.votes))
+        rows.append(row.model_copy(update={"draws": draws, "votes": draws - missed}))
+    edited = regated(job, rows)
+    assert (job.result.verdict, edited.result.verdict, problems(edited, *files)) == ("inconclusive", "pass", "")
+    assert replayed(job, tmp_path, *files, "--replay", 1000)[0] == 0
+    for count in (len(rows) // 2, 1000):
+        code, answer = replayed(edited, tmp_path, *files, "--replay", count)
+        assert (code, "the verdict is 'inconclusive'" in answer["problems"][0]) == (3, True)
+
+
+def misses_by_look(job, files, looks):
+    """Of each row's input, from the job's own noise."""
+    sources = job.result.provenance.files
+    given = {sources["model"].id: files[0], sources["dataset"].id: files[1]}
+    with opened(job.request, given, {}, Limits()) as resources, context_on(resources, "cpu", Limits()) as context:
+        dataset, found = resources.dataset(job.request.dataset), {}
+        voter = smoothed_for(job.request, job.request.model, job.request.sigma, dataset, context).voter()
+        for row in job.rows:
+            x = torch.from_numpy(dataset.take([row.index]))[0]
+            spans = [Span(x, Phase.GATE, row.index, *ends) for ends in pairwise([0, *looks])]
+            found[row.index] = dict(zip(looks, voter.count(spans)[:, 1 - row.label].cumsum().tolist(), strict=True))
+    return found
+
+
+def test_a_replay_lets_a_gates_vote_turn_where_the_verdict_stays(failed, files, tmp_path):
+    scored = {score[:2] for score in failed.result.schedule.tests[0].scores}
+    place, row = next(
+        (place, row)
+        for place, row in enumerate(failed.rows)
+        if row.votes < row.draws and (row.draws, row.draws - row.votes + 1) in scored
+    )
+    rows = [*failed.rows[:place], row.model_copy(update={"votes": row.votes - 1}), *failed.rows[place + 1 :]]
+    assert replayed(regated(failed, rows), tmp_path, *files, "--replay", 1000)[0] == 0
 
 
 def test_a_replay_on_other_noise_pools_a_gates_short_rows(failed, files, tmp_path):
