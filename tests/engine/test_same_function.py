@@ -191,6 +191,29 @@ def test_a_wrong_trace_shows_even_where_every_output_is_the_same():
     assert not traces_truly(Steep(changed_only_if_a_tensor, torch.tanh), x)
 
 
+def assigned_only_if_a_tensor(hidden):
+    if torch.is_tensor(hidden):
+        hidden[2:] = 0
+    return hidden
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda hidden: hidden.clamp(max=100) if torch.is_tensor(hidden) else hidden,
+        lambda hidden: hidden if type(hidden) is torch.Tensor else hidden.clamp(max=100),
+        lambda hidden: hidden.clamp(max=100 if torch.is_tensor(hidden) else 200),
+        lambda hidden: hidden.minimum(torch.tensor(100.0 if torch.is_tensor(hidden) else 200.0)),
+        lambda hidden: (hidden, hidden.clamp(max=100))[torch.is_tensor(hidden)],
+        lambda hidden: hidden.clamp_(max=100) if torch.is_tensor(hidden) else hidden,
+        assigned_only_if_a_tensor,
+    ],
+    ids=["step left out", "step added", "other number", "other constant", "other operand", "in place", "assigned"],
+)
+def test_a_wrong_trace_shows_even_where_every_value_is_the_same(body):
+    assert not traces_truly(Steep(body, torch.tanh), torch.randn(2, 2))
+
+
 def test_the_usual_residual_block_is_still_fused(device):
     class Block(nn.Module):
         def __init__(self):

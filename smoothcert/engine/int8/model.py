@@ -16,8 +16,9 @@ from smoothcert.engine.int8.conversion import as_graph, layer_by_layer
 from smoothcert.engine.int8.grids import ByteGrid, Extent
 from smoothcert.engine.int8.layers import IntegerLayer
 from smoothcert.engine.int8.steps import IntegerStep, NotFiniteError, ToBytes, steps_of, with_steps
-from smoothcert.engine.rewrites.graphs import light_copy, private_copy
+from smoothcert.engine.rewrites.graphs import light_copy, private_copy, traces_truly
 from smoothcert.engine.rewrites.tracing import call_quietly
+from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
 from smoothcert.engine.threads import on_one_thread, run_on_threads
 from smoothcert.errors import InputError
@@ -81,6 +82,8 @@ def convert(function: nn.Module, inputs: Tensor) -> IntegerForm:
         due = checked_logits(lambda x: call_quietly(plain, x.reshape(-1).view(x.shape)), probe)
     cause = "It has no 2-D convolution or linear layer that torch runs, as with trees or a graph on a slow path."
     for traced, make in ((True, partial(as_graph, function, probe[:2])), (False, partial(layer_by_layer, function))):
+        if traced and not traces_truly(in_plain_layers(function), probe[:2]):
+            continue
         try:
             converted = IntegerForm(make(), traced, inputs, due.shape[1])
             if not agrees(converted.observe(probe), due, slack=10):

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from smoothcert.engine.rewrites.tracing import ModuleTracer, is_hooked, is_opaque, same_steps, trace
+from smoothcert.engine.rewrites.same_steps import same_steps
+from smoothcert.engine.rewrites.tracing import ModuleTracer, is_hooked, is_opaque, trace
 from smoothcert.models.copying import Memo, deep_copy
 from smoothcert.models.originals import Original
 
@@ -65,9 +66,16 @@ def runs_foreign_code(module: nn.Module) -> bool:
     return any(
         not type(part).__module__.startswith(("torch.nn.", "torch.fx.", "smoothcert."))
         or is_hooked(part)
+        or _has_patched_class(part)
         or any(callable(value) and not isinstance(value, Original) for value in vars(part).values())
         for part in module.modules()
     )
+
+
+def _has_patched_class(layer: nn.Module) -> bool:
+    """Whether it is of one of torch's classes, whose `forward` was replaced by a function from elsewhere."""
+    home = getattr(type(layer).forward, "__globals__", {}).get("__name__", "")
+    return type(layer).__module__.startswith("torch.nn.") and not home.startswith("torch.")
 
 
 def traces_truly(module: nn.Module, x: torch.Tensor) -> bool:

@@ -1,13 +1,10 @@
-"""Record a forward pass as a graph, and check that the record computes what the module does."""
+"""Record a forward pass as a graph."""
 
 import operator
 import warnings
-from contextlib import suppress
 from typing import Any
 
-import torch
 from torch import Tensor, fx, nn
-from torch.overrides import TorchFunctionMode
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _NEW_TENSOR = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d)
@@ -73,33 +70,3 @@ def _is_unshared(traced: fx.GraphModule, node: Any) -> bool:
         return False
     layer = traced.get_submodule(str(node.target))
     return type(layer) in _NEW_TENSOR and not is_hooked(layer)
-
-
-class _Checksums(TorchFunctionMode):
-    """A checksum of every tensor that torch's operations give."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: set[float] = set()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        out = func(*args, **kwargs or {})
-        if isinstance(out, Tensor) and out.is_floating_point():
-            with suppress(RuntimeError):  # Under vmap a tensor has no value to read.
-                self.found.add(float(out.detach().nan_to_num(1, 2, 3).sum(dtype=torch.float64)))
-        return out
-
-
-def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
-    """Whether every value that `traced` computes on `x` is one that the module computes, to the last bit.
-
-    A trace runs the same kernels, so nothing may differ. Unlike a check of the outputs, no later step can hide a fault.
-    """
-    checksums = []
-    for each in (traced, module):
-        given = x.clone(memory_format=torch.contiguous_format)
-        recorded = _Checksums()
-        with torch.no_grad(), recorded:
-            call_quietly(each, given)
-        checksums.append(recorded.found)
-    return checksums[0] <= checksums[1]

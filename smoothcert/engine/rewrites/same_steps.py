@@ -1,0 +1,78 @@
+"""Check that a trace computes what its module does, by watching both run.
+
+A tracer hands `forward` a stand-in, so code such as `if torch.is_tensor(x)` takes another path there. Scores cannot
+show that: a clamp that the trace lacks may change nothing on the inputs that are tried.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from smoothcert.engine.rewrites.tracing import call_quietly
+
+
+def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
+    """Whether both take the same steps from `x`, on the same operands, and get the same values to the last bit."""
+    return _steps(traced, x) == _steps(module, x)
+
+
+def _steps(module: nn.Module, x: Tensor) -> tuple[Counter[int], Any]:
+    given = x.clone(memory_format=torch.contiguous_format)
+    watcher = _Watcher(given)
+    with torch.no_grad(), watcher:
+        output = call_quietly(module, given)
+    return watcher.steps, watcher.described(output, [])
+
+
+class _Watcher(TorchFunctionMode):
+    """Gives each step that follows from the input a hash of its operation, its operands and its values.
+
+    Other steps make constants, which a trace may have stored. They count by their values, where they are used.
+    """
+
+    def __init__(self, x: Tensor) -> None:
+        super().__init__()
+        self.steps: Counter[int] = Counter()
+        self._origins = WeakIdKeyDictionary({x: "input"})
+        """What last wrote each tensor that follows from the input."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **kwargs or {})
+        name = getattr(func, "__name__", "").strip("_")  # A trace may have `add` for an `add_` that nothing else sees.
+        written = args[0] if name == "setitem" else out
+        tensors = [
+            each for each in (written if isinstance(written, tuple | list) else [written]) if isinstance(each, Tensor)
+        ]
+        read: list[Tensor] = []
+        if tensors and (operands := self.described((args, kwargs or {}), read)) and read:
+            step = hash((name, operands, *map(_checksum, tensors)))
+            self.steps[step] += 1
+            self._origins.update({tensor: (step, place) for place, tensor in enumerate(tensors)})
+        return out
+
+    def described(self, value: Any, read: list[Tensor]) -> Any:
+        """A hashable form of the value. Its tensors that follow from the input are added to `read`."""
+        if isinstance(value, dict):
+            return tuple((key, self.described(each, read)) for key, each in sorted(value.items()))
+        if isinstance(value, tuple | list):
+            return tuple(self.described(each, read) for each in value)
+        if not isinstance(value, Tensor):
+            return repr(float(value) if isinstance(value, Real) else value)
+        if value in self._origins:
+            read.append(value)
+            return self._origins[value]
+        # Summing all weights takes longer than a pass, and other weights show in the step's values.
+        return tuple(value.shape) if isinstance(value, nn.Parameter) else _checksum(value)
+
+
+def _checksum(tensor: Tensor) -> str | None:
+    with suppress(RuntimeError):  # Under vmap a tensor has no value to read.
+        values = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        return repr(float(values.detach().nan_to_num(1, 2, 3).sum(dtype=torch.float64)))
+    return None
