@@ -2,19 +2,23 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from inspect import isbuiltin
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import fx, nn
 
-from smoothcert.engine.rewrites.graphs import light_copy, rewrite, runs_foreign_code
-from smoothcert.engine.rewrites.tracing import is_hooked
+from smoothcert.datasets.dataset import Dataset
+from smoothcert.engine.rewrites.graphs import light_copy, runs_foreign_code
+from smoothcert.engine.rewrites.same_steps import same_steps
+from smoothcert.engine.rewrites.tracing import trace
 from smoothcert.jobs.local import LocalResources
 from smoothcert.models.identity import module_hash
 from smoothcert.models.network import Network
+from smoothcert.models.shapes import Shape
 from smoothcert.schemas.base import Source
 
 
@@ -38,8 +42,9 @@ def warm_modules(resources: LocalResources, files: Mapping[str, Any]) -> Iterato
     with _lock:
         before = dict(_last)
         _last.clear()
+    shape = next((thing.shape for thing in resources.things.values() if isinstance(thing, Dataset)), None)
     chosen = {
-        id: _warm_or_fresh(fresh, resources.source(id), before.get(files[id]))
+        id: _warm_or_fresh(fresh, resources.source(id), shape, before.get(files[id]))
         for id, fresh in resources.things.items()
         if isinstance(files.get(id), nn.Module) and isinstance(fresh, Network)
     }
@@ -49,11 +54,12 @@ def warm_modules(resources: LocalResources, files: Mapping[str, Any]) -> Iterato
         _last.update({files[id]: ran for id, ran in chosen.items()})
 
 
-def _warm_or_fresh(fresh: Network, source: Source, warm: _Ran | None) -> _Ran:
+def _warm_or_fresh(fresh: Network, source: Source, shape: Shape | None, warm: _Ran | None) -> _Ran:
     # A trace holds what `forward` read from anywhere, such as the environment, which the function's hash cannot see.
-    traced = rewrite(light_copy(fresh.module), lambda *_: None) if runs_foreign_code(fresh.module) else None
-    hashes = source.function_sha256, None if traced is None else module_hash(traced)
-    if _has_global_hooks() or (traced is not None and not _shows_all_code(traced, fresh.module)):
+    foreign = runs_foreign_code(fresh.module)
+    trace_hash = _hash_of_whole_trace(fresh, fresh.input_shape or shape) if foreign else None
+    hashes = source.function_sha256, trace_hash
+    if _has_global_hooks() or (foreign and trace_hash is None):
         return _Ran(fresh, hashes)  # Nothing shows what the code outside the trace does now, so it is checked anew.
     if warm is None or warm.hashes != hashes or replace(fresh, module=warm.network.module) != warm.network:
         return _Ran(fresh, hashes)
@@ -65,9 +71,21 @@ def _has_global_hooks() -> bool:
     return bool(nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks)
 
 
-def _shows_all_code(traced: nn.Module, module: nn.Module) -> bool:
-    """A trace starts from the class's `forward`, and only names hooked layers and functions that `fx.wrap` marks."""
-    if not isinstance(traced, fx.GraphModule) or is_hooked(module) or "forward" in vars(module):
-        return False
+def _hash_of_whole_trace(network: Network, shape: Shape | None) -> str | None:
+    """None unless a trace shows all the module's code, and takes the module's steps on inputs of this shape."""
+    if shape is None:
+        return None
+    with suppress(Exception):  # It runs the user's own `forward`. The job reports whatever that raises.
+        # Inside this wrapper the module is traced from its `__call__`, and not from its class's `forward`.
+        function, _ = replace(network, module=light_copy(network.module)).uncut(shape)
+        traced, x = trace(light_copy(function)), torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+        if traced is not None and _shows_all_code(traced):
+            before_it_runs = module_hash(traced)
+            return before_it_runs if same_steps(traced, function, x) else None
+    return None
+
+
+def _shows_all_code(traced: fx.GraphModule) -> bool:
+    """A trace only names hooked layers, and functions that `fx.wrap` marks."""
     wrapped = (node.target for node in traced.graph.nodes if node.meta.get("is_wrapped"))
     return all(map(isbuiltin, wrapped)) and not any(map(runs_foreign_code, traced.children()))

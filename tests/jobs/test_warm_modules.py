@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from scipy.stats import norm
 from torch import nn
 
 import smoothcert
@@ -132,9 +133,25 @@ def replaced():
     return module
 
 
-@pytest.mark.parametrize("make", [Branching, hooked, Wrapping, replaced, Signed])
+class Called(Signed):
+    def __call__(self, x):
+        return dither(super().__call__(x))
+
+
+class OnlyForTensors(Signed):
+    def forward(self, x):
+        return dither(super().forward(x)) if torch.is_tensor(x) else super().forward(x)
+
+
+def patched():
+    return nn.Sequential(Signed().linear, nn.Identity())
+
+
+@pytest.mark.parametrize("make", [Branching, hooked, Wrapping, replaced, Signed, Called, OnlyForTensors, patched])
 def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch, request):
     module = make()
+    if make is patched:
+        monkeypatch.setattr(nn.Identity, "forward", lambda _, x: dither(x))
     if make is Signed:
         hook = nn.modules.module.register_module_forward_hook(
             lambda layer, x, out: dither(out) if isinstance(layer, nn.Linear) else None
@@ -145,6 +162,26 @@ def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch, req
     monkeypatch.setenv("TEST_DITHER", "on")
     with pytest.raises(InputError, match="two answers"):
         certified(module)
+
+
+class WrongInABand(Signed):
+    """Class 0, but for a narrow band of the first feature that no trace shows."""
+
+    def forward(self, x):
+        scores = super().forward(x)
+        if not torch.is_tensor(x):
+            return scores
+        return torch.where((x[:, :1] - 1.2).abs() < float(os.environ["TEST_BAND"]), -scores, scores)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_step_that_tracing_skips_still_costs_its_votes(precision, monkeypatch):
+    module, options = WrongInABand(), {"sigma": 0.1, "n": 20_000, "stopping": "fixed", "seed": 0, "device": "cpu"}
+    missed = []
+    for half_width in ("0", "0.002"):
+        monkeypatch.setenv("TEST_BAND", half_width)
+        missed.append(20_000 - smoothcert.certify(module, X, precision=precision, **options).rows[0].votes)
+    assert missed == [0, pytest.approx(20_000 * 0.004 * norm.pdf(0.2, scale=0.1), abs=25)]
 
 
 class KeepsItsFirstSize(nn.Module):
