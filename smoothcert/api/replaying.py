@@ -56,7 +56,8 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
     places = [(level, place) for level, (_, _, rows) in enumerate(sampled) for place in range(len(rows))]
     picked = sorted(secrets.SystemRandom().sample(places, min(count, len(places))))
     levels: list[Any] = getattr(job.result, "levels", [job.result])
-    inexact, gap, variance, each_level = False, 0.0, 0.0, _FALSE_ALARM / max(len(picked), 1)
+    causes: list[str] = []
+    gap, variance, each_level = 0.0, 0.0, _FALSE_ALARM / max(len(picked), 1)
     for level in sorted({level for level, _ in picked}):
         request, preflight, rows = sampled[level]
         settled = preflight if getattr(request, "job", None) else None
@@ -80,8 +81,8 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
                 return
             if request.kind != "predict" and preflight.fair:
                 checks.problems += [f"{UNRECORDED_DOUBT} {doubt}" for doubt in training_doubts(smoothed)]
-            exact = _same_draws(provenance, levels[level].engine, smoothed.record())
-            inexact |= not exact
+            differences = _why_draws_differ(provenance, levels[level].engine, smoothed.record())
+            exact, causes = not differences, sorted({*causes, *differences})
             for place in (place for at, place in picked if at == level):
                 row = rows[place]
                 if getattr(row, "strata", None):
@@ -103,20 +104,28 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
             f"Together those rows have {gap:+,.0f} votes more than the model gives, beyond all chance."
         )
     checks.checked.append(f"The counts of {counted(len(picked), 'random row')}, drawn again from the recorded seed.")
-    if inexact:
+    if causes:
         checks.not_checked.append(
-            "That those counts are equal. Another device, precision or library may draw other noise or turn close "
-            "votes, so they were only tested to come from the same vote rates."
+            f"That those counts are equal. With {' and '.join(causes)}, the noise may differ or close votes may turn, "
+            "so they were only tested to come from the same vote rates."
         )
+        if isinstance(job.result, GateResult):
+            checks.not_checked.append("That the model's own votes give this verdict, which needs equal counts.")
 
 
-def _same_draws(provenance: Provenance, then: Engine, now: Engine) -> bool:
-    """Whether the noise is the same, and the arithmetic so fine that hardly a vote can turn."""
+def _why_draws_differ(provenance: Provenance, then: Engine, now: Engine) -> list[str]:
+    """Nothing if the noise is the same, and the arithmetic so fine that hardly a vote can turn."""
     library, version = ("numpy", np.__version__) if now.device == "cpu" else ("torch", str(torch.__version__))
-    release = provenance.versions.get(library, "").split(".")[:2] == version.split(".")[:2]
+    release = provenance.versions.get(library, "").split(".")[:2]
     narrowed = {"subspace_noise" in engine.optimisations for engine in (then, now)}
-    same = (then.device, then.grid_step) == (now.device, now.grid_step) and len(narrowed) == 1
-    return release and same and now.precision in ("float32", "int8") and not now.tf32
+    causes = {
+        "another device": then.device != now.device,
+        f"another version of {library}": release != version.split(".")[:2],
+        "another grid step": then.grid_step != now.grid_step,
+        "subspace noise in only one of the runs": len(narrowed) > 1,
+        "less precision than float32": now.precision not in ("float32", "int8") or now.tf32,
+    }
+    return [cause for cause, holds in causes.items() if holds]
 
 
 def _counts(smoothed: Smoothed, request: Any, row: Any) -> Iterator[tuple[str, int, int, int]]:

@@ -256,6 +256,27 @@ def test_a_replay_on_other_noise_pools_a_gates_short_rows(failed, files, tmp_pat
     assert (perfect.result.verdict, code, "beyond all chance" in answer["problems"][-1]) == ("pass", 3, True)
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda result: result.provenance.versions.pop("numpy"), "another version of numpy"),
+        (lambda result: vars(result.engine).update(device="a card"), "another device"),
+        (lambda result: vars(result.engine).update(optimisations=["subspace_noise"]), "subspace noise"),
+        (lambda result: vars(result.engine).update(grid_step=np.nextafter(result.engine.grid_step, 1)), "grid step"),
+    ],
+)
+def test_a_replay_that_is_not_exact_names_the_cause_and_leaves_the_verdict_open(failed, files, edit, cause, tmp_path):
+    job = failed.model_copy(deep=True)
+    edit(job.result)
+    counts, verdict = replayed(job, tmp_path, *files, "--replay", 5)[1]["not_checked"][-2:]
+    assert (cause in counts, "give this verdict" in verdict) == (True, True)
+
+
+def test_an_edited_reason_is_answered_with_the_true_one(failed):
+    edited = failed.model_copy(update={"result": failed.result.model_copy(update={"reason": "All is well."})})
+    assert [failed.result.reason in " ".join(verify(one).not_checked) for one in (failed, edited)] == [False, True]
+
+
 def test_a_replay_needs_every_file(job, files, tmp_path):
     code, output = replayed(job, tmp_path, files[1], "--replay", 3)
     assert (code, "model (model.safetensors)" in output) == (2, True)
