@@ -13,7 +13,8 @@ from smoothcert.engine.audit import AUDIT_EVERY
 from smoothcert.engine.engine import EnginePlan, VotingEngine
 from smoothcert.engine.noisy import Span
 from smoothcert.engine.rewrites import kernels
-from smoothcert.engine.rewrites.graphs import traces_truly
+from smoothcert.engine.rewrites.graphs import private_copy, rewrite, traces_truly
+from smoothcert.engine.rewrites.tracing import trace
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.tuned import Form, TunedModel
 from smoothcert.engine.votes import Voter
@@ -212,6 +213,53 @@ def assigned_only_if_a_tensor(hidden):
 )
 def test_a_wrong_trace_shows_even_where_every_value_is_the_same(body):
     assert not traces_truly(Steep(body, torch.tanh), torch.randn(2, 2))
+
+
+def set_as_data(hidden):
+    hidden.data = hidden.data.clamp(max=100)
+    return hidden
+
+
+def scaled_as_data(hidden):
+    hidden.data *= hidden < 100
+    return hidden
+
+
+def scaled_through_its_transpose(hidden):
+    view = hidden.T
+    view *= view < 100
+    return hidden
+
+
+def clipped_in_numpy(hidden):
+    if torch.is_tensor(hidden):
+        np.minimum(values := hidden.numpy(), 100, out=values)
+    return hidden
+
+
+@pytest.mark.parametrize("body", [set_as_data, scaled_as_data, scaled_through_its_transpose, clipped_in_numpy])
+@torch.no_grad()
+def test_a_trace_is_taken_only_if_it_has_the_writes_that_the_probe_does_not_feel(body):
+    module, far = Steep(body, lambda z: z).eval(), torch.tensor([[200.0, 0], [300, 0]])
+    taken = rewrite(private_copy(module), lambda *_: None) if traces_truly(module, torch.randn(2, 2)) else module
+    assert taken(far)[:, 1].tolist() == [0 if "scaled" in body.__name__ else 5000] * 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda hidden: hidden / np.sqrt(2),
+        lambda hidden: torch.einsum("nc,nc->nc", [hidden, hidden]),
+        lambda hidden: torch.empty_like(hidden).copy_(hidden),
+        lambda hidden: hidden + (torch.ones(2) == hidden),
+        scaled_through_its_transpose,
+    ],
+    ids=["NumPy number", "operands in a list", "memory that was not set", "constant first", "view"],
+)
+def test_usual_spellings_keep_their_trace(body):
+    module = Steep(body, torch.tanh)
+    assert trace(private_copy(module)) is not None
+    assert traces_truly(module, torch.randn(2, 2))
 
 
 def test_the_usual_residual_block_is_still_fused(device):

@@ -5,6 +5,7 @@ show that: a clamp that the trace lacks may change nothing on the inputs that ar
 """
 
 from collections import Counter
+from collections.abc import Hashable
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -22,12 +23,12 @@ def same_steps(traced: nn.Module, module: nn.Module, x: Tensor) -> bool:
     return _steps(traced, x) == _steps(module, x)
 
 
-def _steps(module: nn.Module, x: Tensor) -> tuple[Counter[int], Any]:
+def _steps(module: nn.Module, x: Tensor) -> tuple[Counter[int], list[Hashable]]:
     given = x.clone(memory_format=torch.contiguous_format)
     watcher = _Watcher(given)
     with torch.no_grad(), watcher:
         output = call_quietly(module, given)
-    return watcher.steps, watcher.described(output, [])
+    return watcher.steps, [watcher.described(each) for each in _flat(output)]
 
 
 class _Watcher(TorchFunctionMode):
@@ -44,31 +45,32 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         out = func(*args, **kwargs or {})
-        name = getattr(func, "__name__", "").strip("_")  # A trace may have `add` for an `add_` that nothing else sees.
-        written = args[0] if name == "setitem" else out
-        tensors = [
-            each for each in (written if isinstance(written, tuple | list) else [written]) if isinstance(each, Tensor)
-        ]
-        read: list[Tensor] = []
-        if tensors and (operands := self.described((args, kwargs or {}), read)) and read:
-            step = hash((name, operands, *map(_checksum, tensors)))
+        name = getattr(func, "__name__", "").replace("__", "")
+        written = args[0] if name in ("setitem", "set") else out
+        tensors = [each for each in _flat(written) if isinstance(each, Tensor)]
+        operands = [*_flat(args), *_flat(sorted((kwargs or {}).items()))]
+        follows = any(isinstance(each, Tensor) and each in self._origins for each in operands)
+        if follows and (tensors or name != "get"):  # A trace leaves out a `shape` that nothing reads.
+            values = () if "empty" in name else map(_checksum, tensors)
+            # A trace has `add` for an `add_` that nothing else sees.
+            step = hash(("add" if name == "add_" else name, *map(self.described, operands), *values))
             self.steps[step] += 1
             self._origins.update({tensor: (step, place) for place, tensor in enumerate(tensors)})
         return out
 
-    def described(self, value: Any, read: list[Tensor]) -> Any:
-        """A hashable form of the value. Its tensors that follow from the input are added to `read`."""
-        if isinstance(value, dict):
-            return tuple((key, self.described(each, read)) for key, each in sorted(value.items()))
-        if isinstance(value, tuple | list):
-            return tuple(self.described(each, read) for each in value)
+    def described(self, value: Any) -> Hashable:
         if not isinstance(value, Tensor):
             return repr(float(value) if isinstance(value, Real) else value)
         if value in self._origins:
-            read.append(value)
-            return self._origins[value]
+            return repr(self._origins[value])
         # Summing all weights takes longer than a pass, and other weights show in the step's values.
         return tuple(value.shape) if isinstance(value, nn.Parameter) else _checksum(value)
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, dict | tuple | list):
+        return [leaf for each in (value.items() if isinstance(value, dict) else value) for leaf in _flat(each)]
+    return [value]
 
 
 def _checksum(tensor: Tensor) -> str | None:

@@ -4,6 +4,7 @@ import operator
 import warnings
 from typing import Any
 
+import numpy as np
 from torch import Tensor, fx, nn
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
@@ -31,7 +32,22 @@ def update(target: Any, value: Any, name: str) -> Any:
 
 
 class _Proxy(fx.Proxy):
-    """fx's own proxies record `a += b` as `a = a + b`, which is another function if `a` has a second name."""
+    """fx's own proxies record `a += b` as `a = a + b`, which is another function if `a` has a second name.
+
+    They do not record `a.data = b` at all.
+    """
+
+    def __getattr__(self, name: str) -> "_Attribute":
+        return _Attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(Tensor, name):
+            raise fx.proxy.TraceError(f"A trace cannot set a tensor's {name}.")
+        super().__setattr__(name, value)
+
+
+class _Attribute(fx.proxy.Attribute, _Proxy):
+    """Such as `a.T`, through which `a` can be changed too."""
 
 
 for _name in _OPERATORS:
@@ -45,6 +61,10 @@ for _name in _OPERATORS:
 class ModuleTracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return is_opaque(m) or is_hooked(m) or super().is_leaf_module(m, module_qualified_name)
+
+    def create_arg(self, a: Any) -> Any:
+        """The graph's code could not name a NumPy number, such as the root in `scores / np.sqrt(width)`."""
+        return super().create_arg(a.item() if isinstance(a, np.number) else a)
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
