@@ -106,7 +106,7 @@ def replay(job: SavedJob, files: Mapping[str, Any], count: int, checks: Checks, 
     checks.checked.append(f"The counts of {counted(len(picked), 'random row')}, drawn again from the recorded seed.")
     if causes:
         checks.not_checked.append(
-            f"That those counts are equal. With {' and '.join(causes)}, the noise may differ or close votes may turn, "
+            f"That those counts are equal. The noise may differ or close votes may turn ({'; '.join(causes)}), "
             "so they were only tested to come from the same vote rates."
         )
         if isinstance(job.result, GateResult):
@@ -120,7 +120,7 @@ def _why_draws_differ(provenance: Provenance, then: Engine, now: Engine) -> list
     narrowed = {"subspace_noise" in engine.optimisations for engine in (then, now)}
     causes = {
         "another device": then.device != now.device,
-        f"another version of {library}": release != version.split(".")[:2],
+        f"not recorded as this version of {library}": release != version.split(".")[:2],
         "another grid step": then.grid_step != now.grid_step,
         "subspace noise in only one of the runs": len(narrowed) > 1,
         "less precision than float32": now.precision not in ("float32", "int8") or now.tf32,

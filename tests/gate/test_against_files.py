@@ -259,7 +259,7 @@ def test_a_replay_on_other_noise_pools_a_gates_short_rows(failed, files, tmp_pat
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda result: result.provenance.versions.pop("numpy"), "another version of numpy"),
+        (lambda result: result.provenance.versions.pop("numpy"), "version of numpy"),
         (lambda result: vars(result.engine).update(device="a card"), "another device"),
         (lambda result: vars(result.engine).update(optimisations=["subspace_noise"]), "subspace noise"),
         (lambda result: vars(result.engine).update(grid_step=np.nextafter(result.engine.grid_step, 1)), "grid step"),
