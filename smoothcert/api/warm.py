@@ -42,7 +42,7 @@ def warm_modules(resources: LocalResources, files: Mapping[str, Any]) -> Iterato
     with _lock:
         before = dict(_last)
         _last.clear()
-    shape = next((thing.shape for thing in resources.things.values() if isinstance(thing, Dataset)), None)
+    shape = next((thing.info.shape for thing in resources.things.values() if isinstance(thing, Dataset)), None)
     chosen = {
         id: _warm_or_fresh(fresh, resources.source(id), shape, before.get(files[id]))
         for id, fresh in resources.things.items()
