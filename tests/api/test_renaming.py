@@ -35,7 +35,7 @@ def test_renaming_changes_no_result(service, http):
 
 
 def test_only_the_owner_renames(as_user):
-    mine, theirs = as_user("namer"), as_user("meddler")
+    mine, theirs = as_user("renamer"), as_user("meddler")
     job = mine.post("/v1/jobs", json=post_files(mine)).json()
     for path in (f"jobs/{job['id']}", *(f"{name}s/{job['request'][name]}" for name in ("model", "dataset"))):
         assert theirs.post(f"/v1/{path}/rename", json={"name": "taken"}).status_code == 404
