@@ -59,16 +59,12 @@ def _warm_or_fresh(fresh: Network, source: Source, shape: Shape | None, warm: _R
     foreign = runs_foreign_code(fresh.module)
     trace_hash = _hash_of_whole_trace(fresh, fresh.input_shape or shape) if foreign else None
     hashes = source.function_sha256, trace_hash
-    if _has_global_hooks() or (foreign and trace_hash is None):
+    if foreign and trace_hash is None:
         return _Ran(fresh, hashes)  # Nothing shows what the code outside the trace does now, so it is checked anew.
     if warm is None or warm.hashes != hashes or replace(fresh, module=warm.network.module) != warm.network:
         return _Ran(fresh, hashes)
     # The copy itself may have changed since, as one does that keeps something from its first input.
     return warm if module_hash(warm.network.module) == source.sha256 else _Ran(fresh, hashes)
-
-
-def _has_global_hooks() -> bool:
-    return bool(nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks)
 
 
 def _hash_of_whole_trace(network: Network, shape: Shape | None) -> str | None:

@@ -3,6 +3,7 @@
 import gc
 import os
 import weakref
+from itertools import product
 
 import numpy as np
 import pytest
@@ -164,20 +165,40 @@ def test_code_that_no_trace_shows_is_checked_at_each_call(make, monkeypatch, req
         certified(module)
 
 
+def wrong_in_a_band(scores, x):
+    return torch.where((x[:, :1] - 1.2).abs() < float(os.environ["TEST_BAND"]), -scores, scores)
+
+
 class WrongInABand(Signed):
     """Class 0, but for a narrow band of the first feature that no trace shows."""
 
     def forward(self, x):
         scores = super().forward(x)
-        if not torch.is_tensor(x):
-            return scores
-        return torch.where((x[:, :1] - 1.2).abs() < float(os.environ["TEST_BAND"]), -scores, scores)
+        return wrong_in_a_band(scores, x) if torch.is_tensor(x) else scores
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_a_step_that_tracing_skips_still_costs_its_votes(precision, monkeypatch):
-    module, options = WrongInABand(), {"sigma": 0.1, "n": 20_000, "stopping": "fixed", "seed": 0, "device": "cpu"}
-    missed = []
+class WrongInABuffer(Signed):
+    def forward(self, x):
+        buffer = torch.zeros((x.shape[0], 2))
+        buffer.narrow(1, 0, 2).copy_(x)
+        return super().forward(wrong_in_a_band(buffer, buffer) if torch.is_tensor(x) else buffer)
+
+
+@pytest.mark.parametrize(
+    ("way", "precision"),
+    [*product(["branch", "buffer", "patched class"], ["float32", "int8"]), ("global hook", "float32")],
+)
+def test_a_step_that_tracing_skips_still_costs_its_votes(way, precision, monkeypatch, request):
+    makers = {"branch": WrongInABand, "buffer": WrongInABuffer}
+    module = makers[way]() if way in makers else nn.Sequential(nn.Identity(), Signed().linear)
+    if way == "patched class":
+        monkeypatch.setattr(nn.Identity, "forward", lambda _, x: wrong_in_a_band(x, x))
+    if way == "global hook":
+        hook = nn.modules.module.register_module_forward_hook(
+            lambda layer, x, out: wrong_in_a_band(out, out) if isinstance(layer, nn.Identity) else None
+        )
+        request.addfinalizer(hook.remove)
+    missed, options = [], {"sigma": 0.1, "n": 20_000, "stopping": "fixed", "seed": 0, "device": "cpu"}
     for half_width in ("0", "0.002"):
         monkeypatch.setenv("TEST_BAND", half_width)
         missed.append(20_000 - smoothcert.certify(module, X, precision=precision, **options).rows[0].votes)

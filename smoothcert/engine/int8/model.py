@@ -80,7 +80,7 @@ def convert(function: nn.Module, inputs: Tensor) -> IntegerForm:
     plain, probe = light_copy(function), inputs[:_CHECKED_ROWS]
     with torch.inference_mode():
         due = checked_logits(lambda x: call_quietly(plain, x.reshape(-1).view(x.shape)), probe)
-    cause = "It has no 2-D convolution or linear layer that torch runs, as with trees or a graph on a slow path."
+    cause = "It has no 2-D convolution or linear layer that torch runs without hooks, as with trees or a slow path."
     for traced, make in ((True, partial(as_graph, function, probe[:2])), (False, partial(layer_by_layer, function))):
         if traced and not traces_truly(in_plain_layers(function), probe[:2]):
             continue

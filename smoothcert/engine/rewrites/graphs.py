@@ -66,16 +66,9 @@ def runs_foreign_code(module: nn.Module) -> bool:
     return any(
         not type(part).__module__.startswith(("torch.nn.", "torch.fx.", "smoothcert."))
         or is_hooked(part)
-        or _has_patched_class(part)
         or any(callable(value) and not isinstance(value, Original) for value in vars(part).values())
         for part in module.modules()
     )
-
-
-def _has_patched_class(layer: nn.Module) -> bool:
-    """Whether it is of one of torch's classes, whose `forward` was replaced by a function from elsewhere."""
-    home = getattr(type(layer).forward, "__globals__", {}).get("__name__", "")
-    return type(layer).__module__.startswith("torch.nn.") and not home.startswith("torch.")
 
 
 def traces_truly(module: nn.Module, x: torch.Tensor) -> bool:

@@ -56,6 +56,8 @@ class _Watcher(TorchFunctionMode):
             step = hash(("add" if name == "add_" else name, *map(self.described, operands), *values))
             self.steps[step] += 1
             self._origins.update({tensor: (step, place) for place, tensor in enumerate(tensors)})
+            if name.endswith("_") or name == "setitem":  # A write to a view reaches the tensor behind it.
+                self._origins.update({each._base: (step, None) for each in tensors if each._base is not None})
         return out
 
     def described(self, value: Any) -> Hashable:

@@ -17,7 +17,11 @@ def is_opaque(module: nn.Module) -> bool:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    """Whether a call runs code that was attached to it: its hooks, global ones, or a patch of torch's own class."""
+    home = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
+    patched = type(module).__module__.startswith("torch.nn.") and not home.startswith("torch.")
+    everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    return patched or bool(everywhere or module._forward_hooks or module._forward_pre_hooks)
 
 
 def call_quietly(module: nn.Module, x: Tensor) -> Tensor:
