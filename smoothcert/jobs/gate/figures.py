@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from smoothcert.jobs.gate.schema import GateRequest, GateRow
+from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.results.wording import DOWN, UP, counted, given, percent, sure
 from smoothcert.schemas.preflight import Preflight
 from smoothcert.schemas.smoothing import OLDER_RADII
@@ -57,3 +57,9 @@ def reason_for(request: GateRequest, decision: Decision, *, min_accuracy: float,
     span = f"at least {percent(decision.lower_bound, DOWN)}, and at most {percent(decision.upper_bound, UP)}"
     way_out = OLDER_RADII if request.older_radii else _WAYS_OUT[ended]
     return f"{opening}, the share that can be certified {at} is {span}, which leaves {threshold} open. {way_out}"
+
+
+def reason_from_figures(request: GateRequest, result: GateResult) -> str:
+    """What a result's verdict and bounds say, which `verify` checks. Its own text may have been edited."""
+    decision = Decision(result.verdict, result.lower_bound, result.upper_bound)
+    return reason_for(request, decision, min_accuracy=result.min_accuracy, inputs=result.inputs, ended=result.ended)

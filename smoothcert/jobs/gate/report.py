@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from smoothcert.jobs.certify.report import FAIR_SAMPLE, OTHER_CHANGES, PLAIN_MODEL
-from smoothcert.jobs.gate.figures import evidence_of, reason_for
+from smoothcert.jobs.gate.figures import evidence_of, reason_from_figures
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.report.curves import thinned
 from smoothcert.report.document import Axis, Figure, Report, Section, Series, Tile
@@ -13,14 +13,12 @@ from smoothcert.report.sources import JobSource
 from smoothcert.results.verify import require_verified
 from smoothcert.results.wording import DOWN, NORMS, UP, capital, given, percent
 from smoothcert.schemas.smoothing import OLDER_RADII
-from smoothcert.theory.gate import Decision
 
 
 def report(source: JobSource, radii: Sequence[float] | None, beside: Sequence[JobSource]) -> Report:
     require_verified(source.job)
     request, result = source.request(GateRequest), source.result(GateResult)
-    decision = Decision(result.verdict, result.lower_bound, result.upper_bound)  # Verified, as its own text is not.
-    reason = reason_for(request, decision, min_accuracy=result.min_accuracy, inputs=result.inputs, ended=result.ended)
+    reason = reason_from_figures(request, result)
     risk = f"{given(100 * (1 - request.confidence))}%"
     return Report(
         title="Release gate",

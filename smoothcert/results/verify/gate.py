@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from smoothcert.jobs.gate.figures import evidence_of, gate_figures, reason_for, todays_schedule
+from smoothcert.jobs.gate.figures import evidence_of, gate_figures, reason_from_figures, todays_schedule
 from smoothcert.jobs.gate.schema import GateRequest, GateResult, GateRow
 from smoothcert.results.saved import SavedJob
 from smoothcert.results.verify.findings import (
@@ -14,7 +14,6 @@ from smoothcert.results.verify.findings import (
     recorded_size,
     scale_problems,
 )
-from smoothcert.theory.gate import Decision
 from smoothcert.theory.noise.grid import rounding_allowance
 from smoothcert.theory.sequential.design import HIGHEST_VOTE_RATE, is_usual
 from smoothcert.theory.sequential.schedule import GateSchedule
@@ -37,8 +36,7 @@ def check_gate(job: SavedJob, checks: Checks) -> None:
         problems += differences(vars(result), due, "the rows and the request give")
         if (result.ended == "settled") == (due["verdict"] == "inconclusive"):
             problems.append(f"ended is {result.ended!r}, but the verdict is {due['verdict']!r}.")
-        decision = Decision(result.verdict, result.lower_bound, result.upper_bound)
-        text = reason_for(request, decision, min_accuracy=result.min_accuracy, inputs=result.inputs, ended=result.ended)
+        text = reason_from_figures(request, result)
         if not problems and text != result.reason:  # No problem, since another version may word it otherwise.
             checks.not_checked.append(f"The text in reason. The figures give this one: {text}")
         rate, inputs = result.schedule.vote_rate, result.schedule.inputs
