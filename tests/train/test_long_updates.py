@@ -57,6 +57,7 @@ def test_a_restart_after_every_step_changes_nothing_and_repeats_no_pass(method):
 def test_workers_that_alternate_repeat_and_start_cold_within_updates_end_with_the_same_weights(tmp_path, monkeypatch):
     things = {"d": from_arrays(X, Y), "m": load_network(exported(seeded(), tmp_path / "net.pt2"))}
     fields = {"method": "pgd", "epsilon": 0.3, "attack_steps": 3, "epochs": 1, "batch_size": 32, "seed": 0}
+    monkeypatch.setattr(train_run, "WORK_PER_CHECKPOINT", 0)  # Or a slow disk would make the turns longer.
     request, stages = TrainRequest(model="m", dataset="d", **fields), train_run.STAGES
 
     def train(deadline):
