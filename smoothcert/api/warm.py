@@ -13,6 +13,7 @@ from torch import fx, nn
 
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.rewrites.graphs import light_copy, runs_foreign_code
+from smoothcert.engine.rewrites.patches import patch_under
 from smoothcert.engine.rewrites.same_steps import same_steps
 from smoothcert.engine.rewrites.tracing import trace
 from smoothcert.jobs.local import LocalResources
@@ -59,7 +60,7 @@ def _warm_or_fresh(fresh: Network, source: Source, shape: Shape | None, warm: _R
     foreign = runs_foreign_code(fresh.module)
     trace_hash = _hash_of_whole_trace(fresh, fresh.input_shape or shape) if foreign else None
     hashes = source.function_sha256, trace_hash
-    if foreign and trace_hash is None:
+    if patch_under(fresh.module) or (foreign and trace_hash is None):
         return _Ran(fresh, hashes)  # Nothing shows what the code outside the trace does now, so it is checked anew.
     if warm is None or warm.hashes != hashes or replace(fresh, module=warm.network.module) != warm.network:
         return _Ran(fresh, hashes)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from smoothcert.engine.rewrites.graphs import light_copy, runs_foreign_code
+from smoothcert.engine.rewrites.patches import patch_under
 from smoothcert.engine.rewrites.tracing import call_quietly
 from smoothcert.models.checks import agrees
 
@@ -69,7 +70,7 @@ def copies_interfere(module: nn.Module, x: Tensor) -> bool:
     """
     if any(getattr(part, "one_at_a_time", False) for part in module.modules()):
         return True  # It holds a lock of its own, and would keep the other copy from the barrier.
-    if not runs_foreign_code(module):
+    if not (runs_foreign_code(module) or patch_under(module)):
         return False
     barrier, ended, half = threading.Barrier(2), threading.Event(), len(x) // 2
     copies, batches = [light_copy(module), light_copy(module)], [x[:half], x[half : 2 * half]]

@@ -13,10 +13,11 @@ from torch import nn
 from smoothcert.engine.audit import Audit
 from smoothcert.engine.replay import Replay, padded_size
 from smoothcert.engine.rewrites.folding import fold
-from smoothcert.engine.rewrites.graphs import light_copy, private_copy, traces_truly
+from smoothcert.engine.rewrites.graphs import light_copy, private_copy
 from smoothcert.engine.rewrites.kernels import FusedConv, FusedLinear
 from smoothcert.engine.rewrites.narrowing import narrow
 from smoothcert.engine.rewrites.passes import fused
+from smoothcert.engine.rewrites.preconditions import may_be_rewritten
 from smoothcert.engine.rewrites.tracing import is_opaque
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.engine.rewrites.winograd import ConvShape
@@ -82,9 +83,10 @@ class TunedModel:
         # A compiler rounds half precision at other points, and only long jobs compile: `predict` would then serve
         # another function than `certify` certified.
         self.worth_compiling = self._torch_only and precision == "float32" and not self._shares_state
-        rewrites = (self._fused, self._folded) if self._traces_truly else ()
+        self.worth_compiling &= self._rewritable  # What is compiled is the folded trace.
+        rewrites = (self._fused, self._folded) if self._rewritable else ()
         self._eager = next(self._checked(*rewrites), None) or self._unchanged()
-        self.narrowed = self._narrow() if self._traces_truly else None
+        self.narrowed = self._narrow() if self._rewritable else None
         self._compiled: dict[int, Form | None] = {}
         self._tiled: tuple[Tiles, Form] | None = None
         as_given = partial(in_order, self._for_threads(restore_originals(light_copy(self._function))))
@@ -120,7 +122,7 @@ class TunedModel:
         self._reference = torch.cat([logits, other_logits[kept].reshape(-1, logits.shape[1])]).to(self.device)
         self._typical = typical_spread(logits)
 
-        self._traces_truly = traces_truly(self._layers, rows[[0, -1]])
+        self._rewritable = may_be_rewritten(self._layers, rows[[0, -1]])
         on_cpu = self.device.type == "cpu"
         self._shares_state = on_cpu and copies_interfere(self._function, rows[[0, 1, -2, -1]])
 
@@ -166,7 +168,7 @@ class TunedModel:
         if tiles:
             small = {shape: min(tile, SMALL_TILE) for shape, tile in tiles.items()}
             form = self._with_tiles(tiles, slack=1) or self._with_tiles(small, slack=1) or form
-        if compiled_batch is not None:
+        if compiled_batch is not None and self._rewritable:
             if compiled_batch not in self._compiled:
                 build = partial(on_one_thread, partial(self._compile, compiled_batch), self.device)
                 self._compiled[compiled_batch] = next(self._checked(build), None)

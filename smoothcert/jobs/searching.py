@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from smoothcert.engine.rewrites.differentiable import for_gradients
-from smoothcert.engine.rewrites.graphs import private_copy, traces_truly
+from smoothcert.engine.rewrites.graphs import private_copy
+from smoothcert.engine.rewrites.preconditions import may_be_rewritten
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
 from smoothcert.engine.threads import thread_count
@@ -58,7 +59,7 @@ def forms_of(function: nn.Module, probe: Tensor, field: str) -> Forms:
     tuned = PerThread(for_gradients(layers, probe.device))
     # A model that calls `view` on a feature map cannot take it channels last.
     with suppress(RuntimeError), torch.no_grad():
-        if traces_truly(layers, probe[[0, -1]]) and agrees(tuned(own_copy(probe)), reference):
+        if may_be_rewritten(layers, probe[[0, -1]]) and agrees(tuned(own_copy(probe)), reference):
             return Forms(plain, tuned)
     return Forms(plain, plain)
 

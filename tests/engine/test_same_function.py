@@ -13,7 +13,8 @@ from smoothcert.engine.audit import AUDIT_EVERY
 from smoothcert.engine.engine import EnginePlan, VotingEngine
 from smoothcert.engine.noisy import Span
 from smoothcert.engine.rewrites import kernels
-from smoothcert.engine.rewrites.graphs import private_copy, rewrite, traces_truly
+from smoothcert.engine.rewrites.graphs import private_copy, rewrite
+from smoothcert.engine.rewrites.preconditions import may_be_rewritten
 from smoothcert.engine.rewrites.tracing import trace
 from smoothcert.engine.streams import Phase, Streams
 from smoothcert.engine.tuned import Form, TunedModel
@@ -188,8 +189,8 @@ def test_no_head_hides_a_wrong_trace(body, head):
 
 def test_a_wrong_trace_shows_even_where_every_output_is_the_same():
     x = torch.tensor([[30.0, 0], [40, 0]])
-    assert traces_truly(Steep(changed_under_another_name, torch.tanh), x)
-    assert not traces_truly(Steep(changed_only_if_a_tensor, torch.tanh), x)
+    assert may_be_rewritten(Steep(changed_under_another_name, torch.tanh), x)
+    assert not may_be_rewritten(Steep(changed_only_if_a_tensor, torch.tanh), x)
 
 
 def assigned_only_if_a_tensor(hidden):
@@ -212,7 +213,7 @@ def assigned_only_if_a_tensor(hidden):
     ids=["step left out", "step added", "other number", "other constant", "other operand", "in place", "assigned"],
 )
 def test_a_wrong_trace_shows_even_where_every_value_is_the_same(body):
-    assert not traces_truly(Steep(body, torch.tanh), torch.randn(2, 2))
+    assert not may_be_rewritten(Steep(body, torch.tanh), torch.randn(2, 2))
 
 
 def set_as_data(hidden):
@@ -241,7 +242,7 @@ def clipped_in_numpy(hidden):
 @torch.no_grad()
 def test_a_trace_is_taken_only_if_it_has_the_writes_that_the_probe_does_not_feel(body):
     module, far = Steep(body, lambda z: z).eval(), torch.tensor([[200.0, 0], [300, 0]])
-    taken = rewrite(private_copy(module), lambda *_: None) if traces_truly(module, torch.randn(2, 2)) else module
+    taken = rewrite(private_copy(module), lambda *_: None) if may_be_rewritten(module, torch.randn(2, 2)) else module
     assert taken(far)[:, 1].tolist() == [0 if "scaled" in body.__name__ else 5000] * 2
 
 
@@ -259,7 +260,7 @@ def test_a_trace_is_taken_only_if_it_has_the_writes_that_the_probe_does_not_feel
 def test_usual_spellings_keep_their_trace(body):
     module = Steep(body, torch.tanh)
     assert trace(private_copy(module)) is not None
-    assert traces_truly(module, torch.randn(2, 2))
+    assert may_be_rewritten(module, torch.randn(2, 2))
 
 
 def test_the_usual_residual_block_is_still_fused(device):
@@ -411,7 +412,7 @@ def test_a_trace_that_cannot_run_prints_nothing(capfd):
                 self.layer.weight.real_valued = self.layer.weight.data.clone()
             return nn.functional.linear(x, self.layer.weight.real_valued.sign())
 
-    assert not traces_truly(Binarising(), torch.randn(2, 2))
+    assert not may_be_rewritten(Binarising(), torch.randn(2, 2))
     assert not capfd.readouterr().err
 
 

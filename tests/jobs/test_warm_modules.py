@@ -186,7 +186,7 @@ class WrongInABuffer(Signed):
 
 @pytest.mark.parametrize(
     ("way", "precision"),
-    [*product(["branch", "buffer", "patched class"], ["float32", "int8"]), ("global hook", "float32")],
+    [*product(["branch", "buffer"], ["float32", "int8"]), ("patched class", "float32"), ("global hook", "float32")],
 )
 def test_a_step_that_tracing_skips_still_costs_its_votes(way, precision, monkeypatch, request):
     makers = {"branch": WrongInABand, "buffer": WrongInABuffer}

@@ -14,7 +14,7 @@ from smoothcert.engine.rewrites.activations import activation_of
 from smoothcert.engine.rewrites.fusing import window_max as window_max
 from smoothcert.engine.rewrites.graphs import is_plain, layer_of, only_user, private_copy, replace, rewrite
 from smoothcert.engine.rewrites.passes import simplify_graph
-from smoothcert.engine.rewrites.tracing import is_hooked, is_opaque
+from smoothcert.engine.rewrites.tracing import is_opaque, reads_size
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.models.graphs.values import aten
 
@@ -38,7 +38,7 @@ def layer_by_layer(module: nn.Module) -> nn.Module:
 
 
 def _integer_layer(layer: nn.Module | None) -> IntegerLayer | None:
-    if layer is None or is_hooked(layer) or not is_plain(layer):
+    if layer is None or not is_plain(layer):
         return None
     if type(layer) is nn.Linear:
         return IntegerLinear(layer.weight, layer.bias)
@@ -180,7 +180,7 @@ class _Converter:
             layer.connect(source, residual, grids[node] if node in in_bytes else None)
         for node, grid in grids.items():
             is_bytes = node in in_bytes
-            others = [user for user in node.users if (node in taken[user]) != is_bytes and not _reads_size(user)]
+            others = [user for user in node.users if (node in taken[user]) != is_bytes and not reads_size(user)]
             if others:
                 self._cast(node, ToFloats(grid) if is_bytes else ToBytes(grid), others)
         for node in (node for node in self.moves if node in in_bytes):
@@ -213,7 +213,3 @@ def _zero_margins(node: fx.Node) -> list[int] | None:
     given = dict(zip(("input", "pad", "mode", "value"), node.args, strict=False)) | node.kwargs
     zeros = given.get("mode", "constant") == "constant" and not given.get("value")
     return list(given["pad"]) if zeros else None  # type: ignore[arg-type]
-
-
-def _reads_size(node: fx.Node) -> bool:
-    return node.target in ("size", "dim") or (node.target is getattr and node.args[1] in ("shape", "ndim"))

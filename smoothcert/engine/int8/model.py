@@ -16,7 +16,9 @@ from smoothcert.engine.int8.conversion import as_graph, layer_by_layer
 from smoothcert.engine.int8.grids import ByteGrid, Extent
 from smoothcert.engine.int8.layers import IntegerLayer
 from smoothcert.engine.int8.steps import IntegerStep, NotFiniteError, ToBytes, steps_of, with_steps
-from smoothcert.engine.rewrites.graphs import light_copy, private_copy, traces_truly
+from smoothcert.engine.rewrites.graphs import light_copy, private_copy
+from smoothcert.engine.rewrites.patches import patch_under
+from smoothcert.engine.rewrites.preconditions import may_be_rewritten
 from smoothcert.engine.rewrites.tracing import call_quietly
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
 from smoothcert.engine.thread_copies import OneAtATime, PerThread, copies_interfere
@@ -76,13 +78,15 @@ class IntegerForm:
 
 def convert(function: nn.Module, inputs: Tensor) -> IntegerForm:
     """The fastest form that gives the float32 model's scores on some of these noisy `inputs`, before any rounding."""
+    if patch := patch_under(function):
+        raise _refusal(patch)
     function, inputs = private_copy(function).cpu(), inputs.contiguous()
     plain, probe = light_copy(function), inputs[:_CHECKED_ROWS]
     with torch.inference_mode():
         due = checked_logits(lambda x: call_quietly(plain, x.reshape(-1).view(x.shape)), probe)
-    cause = "It has no 2-D convolution or linear layer that torch runs without hooks, as with trees or a slow path."
+    cause = "It has no 2-D convolution or linear layer to round: it is trees, takes a slow path, or has hooks."
     for traced, make in ((True, partial(as_graph, function, probe[:2])), (False, partial(layer_by_layer, function))):
-        if traced and not traces_truly(in_plain_layers(function), probe[:2]):
+        if traced and not may_be_rewritten(in_plain_layers(function), probe[:2], with_casts=True):
             continue
         try:
             converted = IntegerForm(make(), traced, inputs, due.shape[1])
@@ -95,7 +99,11 @@ def convert(function: nn.Module, inputs: Tensor) -> IntegerForm:
         except Exception as error:  # It runs the user's own `forward`, which may raise anything.
             logger.info("A form of the model in int8 was left out, since it failed: %r", error)
             cause = f"Replacing its layers failed ({first_line(error)})."
-    raise InputError(f"This model cannot run in int8. {cause} Use float32.", field="precision")
+    raise _refusal(cause)
+
+
+def _refusal(cause: str) -> InputError:
+    return InputError(f"This model cannot run in int8. {cause} Use float32.", field="precision")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from smoothcert.engine.rewrites.graphs import is_plain
-from smoothcert.engine.rewrites.tracing import is_hooked
 
 
 class Attend(nn.Module):
@@ -54,7 +53,7 @@ def open_attention(traced: fx.GraphModule) -> None:
 def _is_plain_inside(layer: nn.Module) -> bool:
     """Whether every part is torch's own, in evaluation mode, and with none of the rarer options."""
     for part in layer.modules():
-        if is_hooked(part) or part.training or not is_plain(part):
+        if part.training or not is_plain(part):
             return False
         if isinstance(part, nn.MultiheadAttention) and (
             part.in_proj_weight is None or part.bias_k is not None or part.add_zero_attn

@@ -12,7 +12,6 @@ from smoothcert.engine.rewrites.activations import activation_of
 from smoothcert.engine.rewrites.effects import can_be_joined, may_write, tame_nodes
 from smoothcert.engine.rewrites.graphs import is_plain, layer_of, only_user, replace
 from smoothcert.engine.rewrites.kernels import FusedConv, FusedLinear, Packer, WindowMax, packed_weight
-from smoothcert.engine.rewrites.tracing import is_hooked
 
 _SOFTMAXES = {functional.log_softmax, functional.softmax, torch.softmax, "softmax", "log_softmax"}
 _FEWEST_WEIGHTS = 2**12
@@ -39,7 +38,7 @@ def fuse_graph(traced: fx.GraphModule, whole: bool, *, dtype: torch.dtype, on_cp
 def pack_remaining_linears(module: nn.Module, dtype: torch.dtype) -> None:
     """For parts on the CPU that could not be traced. A layer keeps its class and weights, which a parent may read."""
     for layer in list(module.modules()):
-        if type(layer) is nn.Linear and is_plain(layer) and not is_hooked(layer) and _worth_packing(layer, dtype):
+        if type(layer) is nn.Linear and is_plain(layer) and _worth_packing(layer, dtype):
             layer.packed = FusedLinear(layer, activation=None)
             layer.forward = layer.packed.forward  # type: ignore[method-assign]
 

@@ -1,6 +1,5 @@
 """Copy modules, and rewrite them as graphs."""
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,14 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from smoothcert.engine.rewrites.same_steps import same_steps
 from smoothcert.engine.rewrites.tracing import ModuleTracer, is_hooked, is_opaque, trace
 from smoothcert.models.copying import Memo, deep_copy
 from smoothcert.models.originals import Original
 
 Layer = TypeVar("Layer", bound=nn.Module)
-
-logger = logging.getLogger(__name__)
 
 _sharing = threading.Lock()
 
@@ -71,23 +67,9 @@ def runs_foreign_code(module: nn.Module) -> bool:
     )
 
 
-def traces_truly(module: nn.Module, x: torch.Tensor) -> bool:
-    """Whether the graphs that `rewrite` starts from compute, on the batch `x`, what the module does."""
-    if not runs_foreign_code(module):
-        return True
-    try:
-        true = same_steps(rewrite(light_copy(module), lambda *_: None), light_copy(module), x)
-    except Exception:  # A parent may read an attribute that its child's graph does not have.
-        true = False
-    if not true:
-        logger.info("The model's trace computes something else, so the model runs as it was given.")
-    return true
-
-
 def is_plain(layer: nn.Module) -> bool:
-    """Whether it is one of torch's own layers, with none of its methods replaced."""
-    replaced = any(callable(getattr(type(layer), name, None)) for name in vars(layer))
-    return type(layer).__module__.startswith("torch.nn.modules.") and not replaced
+    """Whether it is one of torch's own layers, with no hooks."""
+    return type(layer).__module__.startswith("torch.nn.modules.") and not is_hooked(layer)
 
 
 def layer_of(node: Any, kind: type[Layer]) -> Layer | None:
@@ -95,7 +77,7 @@ def layer_of(node: Any, kind: type[Layer]) -> Layer | None:
     if not isinstance(node, fx.Node) or node.op != "call_module" or node.kwargs or node.graph.owning_module is None:
         return None
     layer = node.graph.owning_module.get_submodule(str(node.target))
-    return layer if type(layer) is kind and not is_hooked(layer) and "forward" not in vars(layer) else None
+    return layer if type(layer) is kind and not is_hooked(layer) else None
 
 
 def only_user(node: fx.Node) -> fx.Node | None:

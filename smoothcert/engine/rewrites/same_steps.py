@@ -28,7 +28,7 @@ def _steps(module: nn.Module, x: Tensor) -> tuple[Counter[int], list[Hashable]]:
     watcher = _Watcher(given)
     with torch.no_grad(), watcher:
         output = call_quietly(module, given)
-    return watcher.steps, [watcher.described(each) for each in _flat(output)]
+    return watcher.steps, [watcher.described(each) for each in leaves(output)]
 
 
 class _Watcher(TorchFunctionMode):
@@ -47,8 +47,8 @@ class _Watcher(TorchFunctionMode):
         out = func(*args, **kwargs or {})
         name = getattr(func, "__name__", "").replace("__", "")
         written = args[0] if name in ("setitem", "set") else out
-        tensors = [each for each in _flat(written) if isinstance(each, Tensor)]
-        operands = [*_flat(args), *_flat(sorted((kwargs or {}).items()))]
+        tensors = [each for each in leaves(written) if isinstance(each, Tensor)]
+        operands = [*leaves(args), *leaves(sorted((kwargs or {}).items()))]
         follows = any(isinstance(each, Tensor) and each in self._origins for each in operands)
         if follows and (tensors or name != "get"):  # A trace leaves out a `shape` that nothing reads.
             values = () if "empty" in name else map(_checksum, tensors)
@@ -69,9 +69,9 @@ class _Watcher(TorchFunctionMode):
         return tuple(value.shape) if isinstance(value, nn.Parameter) else _checksum(value)
 
 
-def _flat(value: Any) -> list[Any]:
+def leaves(value: Any) -> list[Any]:
     if isinstance(value, dict | tuple | list):
-        return [leaf for each in (value.items() if isinstance(value, dict) else value) for leaf in _flat(each)]
+        return [leaf for each in (value.items() if isinstance(value, dict) else value) for leaf in leaves(each)]
     return [value]
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, fx, nn
 
+from smoothcert.engine.rewrites.patches import has_global_hooks
+
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _NEW_TENSOR = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear, nn.BatchNorm2d)
 
@@ -17,11 +19,15 @@ def is_opaque(module: nn.Module) -> bool:
 
 
 def is_hooked(module: nn.Module) -> bool:
-    """Whether a call runs code that was attached to it: its hooks, global ones, or a patch of torch's own class."""
-    home = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
-    patched = type(module).__module__.startswith("torch.nn.") and not home.startswith("torch.")
-    everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-    return patched or bool(everywhere or module._forward_hooks or module._forward_pre_hooks)
+    """Whether a call runs code that was attached to it: a hook, or on one of torch's layers a method of its own."""
+    if has_global_hooks() or module._forward_hooks or module._forward_pre_hooks:
+        return True
+    own = (name for name, value in vars(module).items() if callable(value))
+    return type(module).__module__.startswith("torch.nn.") and any(hasattr(type(module), name) for name in own)
+
+
+def reads_size(node: fx.Node) -> bool:
+    return node.target in ("size", "dim") or (node.target is getattr and node.args[1] in ("shape", "ndim"))
 
 
 def call_quietly(module: nn.Module, x: Tensor) -> Tensor:
