@@ -4,12 +4,11 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from inspect import isbuiltin
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import fx, nn
+from torch import nn
 
 from smoothcert.datasets.dataset import Dataset
 from smoothcert.engine.rewrites.graphs import light_copy, runs_foreign_code
@@ -76,13 +75,7 @@ def _hash_of_whole_trace(network: Network, shape: Shape | None) -> str | None:
         # Inside this wrapper the module is traced from its `__call__`, and not from its class's `forward`.
         function, _ = replace(network, module=light_copy(network.module)).uncut(shape)
         traced, x = trace(light_copy(function)), torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
-        if traced is not None and _shows_all_code(traced):
+        if traced is not None and not runs_foreign_code(traced):
             before_it_runs = module_hash(traced)
             return before_it_runs if same_steps(traced, function, x) else None
     return None
-
-
-def _shows_all_code(traced: fx.GraphModule) -> bool:
-    """A trace only names hooked layers, and functions that `fx.wrap` marks."""
-    wrapped = (node.target for node in traced.graph.nodes if node.meta.get("is_wrapped"))
-    return all(map(isbuiltin, wrapped)) and not any(map(runs_foreign_code, traced.children()))

@@ -13,10 +13,12 @@ from torch import nn
 from smoothcert.engine.audit import Audit
 from smoothcert.engine.replay import Replay, padded_size
 from smoothcert.engine.rewrites.folding import fold
+from smoothcert.engine.rewrites.fusing import pack_remaining_linears
 from smoothcert.engine.rewrites.graphs import light_copy, private_copy
 from smoothcert.engine.rewrites.kernels import FusedConv, FusedLinear
 from smoothcert.engine.rewrites.narrowing import narrow
 from smoothcert.engine.rewrites.passes import fused
+from smoothcert.engine.rewrites.patches import patch_under
 from smoothcert.engine.rewrites.preconditions import may_be_rewritten
 from smoothcert.engine.rewrites.tracing import is_opaque
 from smoothcert.engine.rewrites.unfolding import in_plain_layers
@@ -84,7 +86,7 @@ class TunedModel:
         # another function than `certify` certified.
         self.worth_compiling = self._torch_only and precision == "float32" and not self._shares_state
         self.worth_compiling &= self._rewritable  # What is compiled is the folded trace.
-        rewrites = (self._fused, self._folded) if self._rewritable else ()
+        rewrites = (self._fused, self._folded) if self._rewritable else (self._packed,)
         self._eager = next(self._checked(*rewrites), None) or self._unchanged()
         self.narrowed = self._narrow() if self._rewritable else None
         self._compiled: dict[int, Form | None] = {}
@@ -232,6 +234,15 @@ class TunedModel:
 
     def _folded(self) -> Form:
         return Form(self._cast(fold(self._layers).to(self._dtype)), ("folded_batch_norm", "channels_last"))
+
+    def _packed(self) -> Form:
+        """The module's own code, on tensors in the order that it expects. Only its linear layers are swapped."""
+        module = light_copy(self._function)
+        if self.device.type == "cpu" and not patch_under(module):
+            pack_remaining_linears(module, self._dtype)
+        if FusedLinear not in map(type, module.modules()):
+            return self._unchanged()
+        return Form(partial(in_order, self._for_threads(module)), ("fused_linears",))
 
     def _unchanged(self) -> Form:
         if self._dtype == torch.float32:

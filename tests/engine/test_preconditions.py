@@ -1,5 +1,7 @@
 """A module that a rewrite would change on a narrow band of inputs, which no check of scores meets, runs as it is."""
 
+from functools import partial, partialmethod
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,31 @@ def test_a_write_through_a_view_or_copy_counts(name, kind):
     assert_the_band_counts(kind(written_through(VIEWS_OR_COPIES[name])))
 
 
+def written_only_if_needed(hidden):
+    flat = hidden.flatten(1)
+    if (bad := in_band(flat[:, :1])).any():
+        flat[:, :1][bad] = 0
+    return hidden
+
+
+def written_in_numpy(hidden):
+    values = hidden.flatten(1).detach().numpy()
+    values[abs(values - 0.76) < 0.006] = 0
+    return hidden
+
+
+def in_a_hook(body):
+    module = Around(nn.Identity())
+    module.body.register_forward_hook(lambda layer, given, out: body(out))
+    return module
+
+
+@pytest.mark.parametrize("kind", [Branching, in_a_hook])
+@pytest.mark.parametrize("body", [written_only_if_needed, written_in_numpy])
+def test_a_write_that_no_trial_shows_counts(body, kind):
+    assert_the_band_counts(kind(body))
+
+
 def test_a_write_to_a_copy_that_would_become_a_view_is_found():
     body = written_through(lambda hidden: hidden.permute(0, 2, 3, 1).reshape(-1, 8))
     assert not may_be_rewritten(Around(body), BATCH)
@@ -101,16 +128,26 @@ def test_in_int8_a_write_counts_as_the_same_step_out_of_place_does(name):
         nn.ReLU(inplace=True),
         lambda hidden: hidden.flatten(1).relu_().reshape(hidden.shape),
         lambda hidden: (hidden * 2).add_(hidden).relu_(),
+        lambda hidden: nn.functional.relu(hidden.contiguous(), inplace=True),
     ],
-    ids=["layer", "after flatten", "residual"],
+    ids=["layer", "after flatten", "residual", "after contiguous"],
 )
 def test_usual_modules_are_rewritten(body):
     assert may_be_rewritten(Around(body), BATCH, with_casts=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
-def test_a_scripted_part_keeps_no_other_from_being_rewritten():
-    assert may_be_rewritten(Around(torch.jit.script(nn.ReLU())), BATCH, with_casts=True)
+def test_a_module_with_a_scripted_part_runs_in_int8():
+    assert misses(Around(torch.jit.script(nn.ReLU())), "int8") == 0
+
+
+def test_a_write_that_is_read_on_its_own_side_of_a_reshape_is_no_obstacle():
+    def scaled_query(hidden):
+        query, key = hidden.reshape(-1, 2, 4).chunk(2, 1)
+        query *= 2
+        return torch.cat([query, key], 1).reshape(-1, 2, 2, 2)
+
+    assert may_be_rewritten(Around(scaled_query), BATCH)
 
 
 def test_none_of_torchs_layers_looks_patched():
@@ -136,10 +173,26 @@ def test_a_patch_of_torch_counts_even_after_a_warm_call(owner, name, wrap, monke
         misses(module, "int8")
 
 
-@pytest.mark.parametrize(("owner", "name", "other"), [(nn, "ReLU", "ReLU6"), (functional, "relu", "relu6")])
-def test_one_of_torchs_own_under_another_name_is_a_patch(owner, name, other, monkeypatch):
-    monkeypatch.setattr(owner, name, getattr(owner, other))
-    assert not may_be_rewritten(Around(nn.ReLU()), BATCH)
+class Banded(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: without_band(x))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patch"),
+    [
+        (nn, "ReLU", nn.ReLU6),
+        (functional, "relu", functional.relu6),
+        (torch, "relu", functional.relu6),
+        (torch, "relu", Banded.apply),
+        (torch, "relu", partial(torch.clamp, min=0, max=6)),
+        (nn.ReLU, "forward", staticmethod(functional.relu6)),
+        (nn.ReLU, "forward", partialmethod(nn.ReLU.forward)),
+    ],
+)
+def test_a_patch_that_is_made_of_torchs_own_parts_is_found(owner, name, patch, monkeypatch):
+    module = Around(nn.ReLU())
+    monkeypatch.setattr(owner, name, patch)
+    assert patch_under(module).endswith(f"{name} was replaced.")
 
 
 def test_a_method_of_one_layer_counts():

@@ -124,11 +124,14 @@ def branch_on_the_batch(m, x):
         input_changed_in_place,
         relu_for_its_effect,
         broadcast_sum,
-        branch_on_the_batch,
     ],
 )
 def test_awkward_graphs_keep_their_function(device, body):
     assert "folded_batch_norm" in assert_same_function(trained(Custom(body)), device)
+
+
+def test_code_that_no_trace_shows_runs_as_it_is(device):
+    assert "channels_last" not in assert_same_function(trained(Custom(branch_on_the_batch)), device)
 
 
 def test_a_model_that_squeezes_away_a_batch_of_one_still_runs(device):

@@ -84,7 +84,7 @@ def convert(function: nn.Module, inputs: Tensor) -> IntegerForm:
     plain, probe = light_copy(function), inputs[:_CHECKED_ROWS]
     with torch.inference_mode():
         due = checked_logits(lambda x: call_quietly(plain, x.reshape(-1).view(x.shape)), probe)
-    cause = "It has no 2-D convolution or linear layer to round: it is trees, takes a slow path, or has hooks."
+    cause = "It has no 2-D convolution or linear layer to round, as with trees, a slow path or hooks on every layer."
     for traced, make in ((True, partial(as_graph, function, probe[:2])), (False, partial(layer_by_layer, function))):
         if traced and not may_be_rewritten(in_plain_layers(function), probe[:2], with_casts=True):
             continue

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from inspect import isbuiltin
 from typing import Any, TypeVar
 
 import torch
 from torch import fx, nn
 
+from smoothcert.engine.rewrites.patches import is_from_torch
 from smoothcert.engine.rewrites.tracing import ModuleTracer, is_hooked, is_opaque, trace
 from smoothcert.models.copying import Memo, deep_copy
 from smoothcert.models.originals import Original
@@ -62,9 +64,16 @@ def runs_foreign_code(module: nn.Module) -> bool:
     return any(
         not type(part).__module__.startswith(("torch.nn.", "torch.fx.", "smoothcert."))
         or is_hooked(part)
-        or any(callable(value) and not isinstance(value, Original) for value in vars(part).values())
+        or any(not (isinstance(each, Original) or is_from_torch(each)) for each in _functions_of(part))
         for part in module.modules()
     )
+
+
+def _functions_of(part: nn.Module) -> list[Any]:
+    """Those that it holds. A graph only names the ones that `fx.wrap` marks."""
+    if isinstance(part, fx.GraphModule):
+        return [node.target for node in part.graph.nodes if node.meta.get("is_wrapped") and not isbuiltin(node.target)]
+    return [value for value in vars(part).values() if callable(value)]
 
 
 def is_plain(layer: nn.Module) -> bool:

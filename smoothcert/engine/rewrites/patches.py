@@ -1,14 +1,14 @@
 """Find code that was put into torch itself. A rewrite would compute what torch's own layer does, and leave it out."""
 
 from collections.abc import Iterator
-from inspect import isclass, isfunction, isroutine
 from itertools import chain
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_NOT_IN_A_PASS = ("__init__", "__new__", "__init_subclass__", "reset_parameters")
+_NOT_IN_A_PASS = ("__init__", "__new__", "__init_subclass__", "reset_parameters", "cls_to_become")
 _CALLING = ("__call__", "_wrapped_call_impl", "_call_impl")
 
 
@@ -44,20 +44,23 @@ def _methods(module: nn.Module) -> Iterator[tuple[Any, str]]:
 
 
 def _is_torchs_own(owner: Any, name: str) -> bool:
-    found = vars(owner).get(name)
+    found = getattr(owner, name) if name in vars(owner) else None
     if not callable(found):
         return True
-    own_name = getattr(found, "__name__", name)
-    if not isclass(owner) and own_name not in (name, f"_{name}") and vars(owner).get(own_name) is found:
-        return False  # Another of torch's own, as after `nn.ReLU = nn.ReLU6`.
-    return _is_from_torch(found)
+    # Torch's own code under another name is a patch too, as after `nn.ReLU = nn.ReLU6`.
+    spellings = (name.replace("_", ""), "wrappedcallimpl" if name == "__call__" else None)
+    return is_from_torch(found) and found.__name__.replace("_", "") in spellings
 
 
-def _is_from_torch(code: Any) -> bool:
-    if hasattr(code, "__wrapped__") and not _is_from_torch(code.__wrapped__):
+def is_from_torch(code: Any) -> bool:
+    """Whether a function or class is torch's, and so is all that it wraps or is bound to."""
+    if hasattr(code, "__wrapped__") and not is_from_torch(code.__wrapped__):
         return False  # Such as a user's function under `torch.no_grad()`.
-    if isfunction(code):  # `functools.wraps` copies a function's `__module__`, but not its globals.
+    kind, home = type(code), ""  # A proxy can pass `isinstance` for what it wraps.
+    if kind is MethodType:
+        return is_from_torch(code.__self__) and is_from_torch(code.__func__)
+    if kind is FunctionType:  # `functools.wraps` copies a function's `__module__`, but not its globals.
         home = code.__globals__.get("__name__", "")
-    else:
-        home = getattr(code, "__objclass__", code).__module__ if isroutine(code) or isclass(code) else ""
+    elif kind in (BuiltinFunctionType, MethodDescriptorType) or issubclass(kind, type):
+        home = getattr(code, "__objclass__", code).__module__
     return str(home).partition(".")[0] == "torch"

@@ -26,6 +26,8 @@ def may_be_rewritten(module: nn.Module, x: Tensor, *, with_casts: bool = False) 
 def _obstacle_in_a_pass(module: nn.Module, x: Tensor, with_casts: bool) -> str | None:
     if runs_foreign_code(module):
         traced = rewrite(light_copy(module), lambda *_: None)
+        if runs_foreign_code(traced):  # It could write through a view on rare inputs, where a rewrite gives it a copy.
+            return "No trace shows all its code."
         if not same_steps(traced, light_copy(module), x):
             return "Its trace computes something else."
     watched = rewrite(light_copy(module), lambda graph, _: part_readers(graph)) if with_casts else light_copy(module)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -44,21 +44,24 @@ def _second_name(value: Any) -> Any:
     return value.reshape(value.shape) if isinstance(value, Tensor) else value
 
 
-@dataclass
-class _Memory:
-    """What some tensors share, or might."""
+@dataclass(eq=False)
+class _Side:
+    """Tensors that surely share their memory."""
 
-    writes: int = 0
-    in_doubt: bool = False
-    """Whether one of them came from a step that gives a view or a copy."""
+    linked: list["_Side"] = field(default_factory=list)
+    """All the sides that may share it too, this one included."""
+    stale: bool = False
+    """Whether one of the others was written to since this one was made."""
+
+    def __post_init__(self) -> None:
+        self.linked.append(self)
 
 
 class _Watcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.found = False
-        self._known: MutableMapping[Tensor, tuple[_Memory, int]] = WeakIdKeyDictionary()
-        """Each tensor's memory, and the count of its writes when the tensor was made or was itself written."""
+        self._sides: MutableMapping[Tensor, _Side] = WeakIdKeyDictionary()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -70,24 +73,22 @@ class _Watcher(TorchFunctionMode):
         self.read(operands)
         first = operands[0]
         if _versions(operands) != before:
-            for written in _tensors(kwargs.get("out")) or [first]:
-                memory = self._memory(written)
-                memory.writes += 1
-                self._known[written] = memory, memory.writes
+            for side in map(self._side, _tensors(kwargs.get("out")) or [first]):
+                for other in side.linked:
+                    other.stale |= other is not side
         elif name in _VIEW_OR_COPY:
-            self._memory(first).in_doubt = True
             out = out.view_as(out) if out is first else out
+            self._sides[out] = _Side(self._side(first).linked)
         for made in _tensors(out):
-            if made not in self._known and (name in _VIEW_OR_COPY or _share_memory(made, first)):
-                self._known[made] = (memory := self._memory(first)), memory.writes
+            if made not in self._sides and _share_memory(made, first):
+                self._sides[made] = self._side(first)
         return out
 
     def read(self, tensors: list[Tensor]) -> None:
-        for memory, writes in (self._known[each] for each in tensors if each in self._known):
-            self.found |= memory.in_doubt and writes != memory.writes
+        self.found |= any(self._sides[each].stale for each in tensors if each in self._sides)
 
-    def _memory(self, tensor: Tensor) -> _Memory:
-        return self._known.setdefault(tensor, (_Memory(), 0))[0]
+    def _side(self, tensor: Tensor) -> _Side:
+        return self._sides.setdefault(tensor, _Side())
 
 
 def _share_memory(a: Tensor, b: Tensor) -> bool:
