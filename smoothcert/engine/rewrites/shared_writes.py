@@ -20,7 +20,7 @@ _VIEW_OR_COPY = {"contiguous", "flatten", "ravel", "reshape", "reshape_as", "to"
 
 def reads_a_shared_write(module: nn.Module, x: Tensor) -> bool:
     """Whether, on the batch `x`, it reads a tensor after writing to another that may be a view of it, or a copy."""
-    watcher = _Watcher()
+    watcher = _WriteWatcher()
     with torch.inference_mode(False), torch.no_grad():  # Only there does a tensor count its changes.
         given = x.clone(memory_format=torch.contiguous_format)
         with watcher:
@@ -57,7 +57,7 @@ class _Side:
         self.linked.append(self)
 
 
-class _Watcher(TorchFunctionMode):
+class _WriteWatcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.found = False
