@@ -45,11 +45,28 @@ def deep_copy(module: nn.Module, memo: Memo | None = None) -> nn.Module:
         memo[id(function)] = _unbound(function, owned)
     with torch.no_grad():  # Else the weights of a TorchScript copy would be results of the original's.
         made = copy.deepcopy(module, memo)
+        for graph in (part for part in module.modules() if isinstance(part, fx.GraphModule) and id(part) in memo):
+            _attach_again(graph, memo)
     for holder in holders.values():
         memo[id(holder)] = _holding_copies(holder, memo)
     for function in bound:
         _bind(memo[id(function)], function, memo)
     return made
+
+
+def _attach_again(graph: fx.GraphModule, memo: Memo) -> None:
+    """A graph's own deepcopy drops its forward hooks, and a `forward` that was set on it.
+
+    The hooks that `torch.export` adds stay dropped: they only check the inputs' shapes.
+    """
+    made = memo[id(graph)]
+    for name in ("_forward_pre_hooks", "_forward_hooks"):
+        for key, hook in getattr(graph, name).items():
+            if not (isinstance(hook, FunctionType) and _is_library_code(hook)):
+                getattr(made, name)[key] = copy.deepcopy(hook, memo)
+        getattr(made, f"{name}_with_kwargs").update(getattr(graph, f"{name}_with_kwargs"))
+    if "forward" in vars(graph):
+        made.forward = copy.deepcopy(graph.forward, memo)
 
 
 def _named_by_classes(module: nn.Module) -> Memo:

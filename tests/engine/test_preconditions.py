@@ -1,6 +1,7 @@
 """A module that a rewrite would change on a narrow band of inputs, which no check of scores meets, runs as it is."""
 
 from functools import partial, partialmethod
+from types import MethodType
 
 import numpy as np
 import pytest
@@ -110,6 +111,31 @@ def test_a_write_that_no_trial_shows_counts(body, kind):
     assert_the_band_counts(kind(body))
 
 
+def only_for_tensors(hidden):
+    return without_band(hidden) if torch.is_tensor(hidden) else hidden
+
+
+@pytest.mark.parametrize("function", [only_for_tensors, written_only_if_needed])
+def test_a_function_that_was_put_into_a_graph_counts(function):
+    graph = fx.symbolic_trace(Around(nn.ReLU()))
+    (step,) = graph.graph.find_nodes(op="call_module", target="body")
+    step.op, step.target = "call_function", function
+    graph.recompile()
+    assert_the_band_counts(graph)
+
+
+@pytest.mark.parametrize("way", ["hook", "hook with keywords", "forward"])
+def test_what_was_attached_to_a_graph_counts(way):
+    graph = fx.symbolic_trace(Around(nn.Identity()))
+    if way == "hook":
+        graph.register_forward_pre_hook(lambda _, given: without_band(*given))
+    elif way == "hook with keywords":
+        graph.register_forward_pre_hook(lambda _, given, named: ((without_band(*given),), named), with_kwargs=True)
+    else:
+        graph.forward = MethodType(lambda self, x: self.head(only_for_tensors(self.first(x)).flatten(1)), graph)
+    assert_the_band_counts(graph)
+
+
 def test_a_write_to_a_copy_that_would_become_a_view_is_found():
     body = written_through(lambda hidden: hidden.permute(0, 2, 3, 1).reshape(-1, 8))
     assert not may_be_rewritten(Around(body), BATCH)
@@ -217,7 +243,7 @@ def test_a_weights_own_code_counts():
 
 def test_a_wrong_trace_is_not_compiled(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    module = Around(lambda hidden: without_band(hidden) if torch.is_tensor(hidden) else hidden)
+    module = Around(only_for_tensors)
     model = TunedModel(module, torch.rand(8, 2, 2, 2, generator=torch.Generator().manual_seed(0)) / 100, "float32")
     with torch.inference_mode():
         assert model.form(compiled_batch=4).forward(torch.full((4, 2, 2, 2), 0.76)).argmax(1).tolist() == [1] * 4

@@ -70,10 +70,12 @@ def runs_foreign_code(module: nn.Module) -> bool:
 
 
 def _functions_of(part: nn.Module) -> list[Any]:
-    """Those that it holds. A graph only names the ones that `fx.wrap` marks."""
-    if isinstance(part, fx.GraphModule):
-        return [node.target for node in part.graph.nodes if node.meta.get("is_wrapped") and not isbuiltin(node.target)]
-    return [value for value in vars(part).values() if callable(value)]
+    """Those that it holds and, for a graph, those that it calls, less built-in ones, torch's operators and our own."""
+    held = [value for name, value in vars(part).items() if callable(value) and name != "_tracer_cls"]
+    steps = part.graph.nodes if isinstance(part, fx.GraphModule) else ()
+    called = {step.target for step in steps if step.op == "call_function" and not isbuiltin(step.target)}
+    known = ("torch._ops", "smoothcert.")
+    return held + [each for each in called if not str(getattr(each, "__module__", "")).startswith(known)]
 
 
 def is_plain(layer: nn.Module) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -61,6 +61,6 @@ def is_from_torch(code: Any) -> bool:
         return is_from_torch(code.__self__) and is_from_torch(code.__func__)
     if kind is FunctionType:  # `functools.wraps` copies a function's `__module__`, but not its globals.
         home = code.__globals__.get("__name__", "")
-    elif kind in (BuiltinFunctionType, MethodDescriptorType) or issubclass(kind, type):
+    elif kind in (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType) or issubclass(kind, type):
         home = getattr(code, "__objclass__", code).__module__
     return str(home).partition(".")[0] == "torch"
